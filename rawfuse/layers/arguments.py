@@ -1,0 +1,29 @@
+"""Checks on the arguments that layers are built with. Each returns the plain Python value."""
+
+import math
+from numbers import Integral, Real
+
+from rawfuse.layers.arrays import Shape
+
+
+def integer(name: str, value: object, least: float = -math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}")
+    return int(value)
+
+
+def integers(name: str, value: object, least: float = -math.inf) -> Shape:
+    """One integer or a sequence of them, as a tuple."""
+    return tuple(integer(name, each, least) for each in (value if isinstance(value, tuple | list) else [value]))
+
+
+def number(name: str, value: object, least: float = -math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if math.isnan(value):
+        raise ValueError(f"{name} must not be NaN")
+    if float(value) < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}")
+    return float(value)

@@ -1,0 +1,207 @@
+"""What every layer has: settings, parameters, a mode, a reference, and the call."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rawfuse.layers.arrays import Floats, Shape, is_floating, on_device, on_host
+from rawfuse.layers.parameter import Parameter
+
+
+class ShapeError(ValueError):
+    """A layer cannot take its input's shape. Containers add the layer's key on the way out."""
+
+    def __init__(self, message: str, path: str = "") -> None:
+        super().__init__(f"layer {path}: {message}" if path else message)
+        self.message, self.path = message, path
+
+
+class Slot:
+    """Declares a parameter: reading gives a read-only NumPy array, and assigning stores a copy."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, layer: Layer | None, owner: type | None = None) -> Any:
+        if layer is None:
+            return self
+        return layer.held[self.name].numpy() if self.name in layer.held else None
+
+    def __set__(self, layer: Layer, value: Any) -> None:
+        if self.name not in layer.held:
+            raise AttributeError(f"{layer!r} was built without {self.name}")
+        layer.hold(self.name, layer.held[self.name].successor(value, f"{self.name} of {layer!r}"))
+
+
+class Layer(ABC):
+    """A function of one array. Settings are fixed when it is built; parameters and the mode can change."""
+
+    settings: dict[str, Any]
+
+    def __init__(self, **settings: Any) -> None:
+        vars(self).update(settings, settings=settings)
+        self.held: dict[str, Parameter] = {}
+        self._children: dict[str, Layer] = {}
+        self.training = True
+        self.revision = 0  # counts assignments, so that the runtime sees when its copies are stale
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self.settings and not isinstance(getattr(type(self), name, None), Slot):
+            raise AttributeError(f"{name} of {self!r} is fixed; build a new layer to change it")
+        super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(self._arguments())})"
+
+    def _arguments(self) -> Iterator[str]:
+        """The arguments that would build this layer, less those at their default."""
+        for name, declared in inspect.signature(type(self)).parameters.items():
+            value = self.settings.get(name, declared.default)
+            if value != declared.default:
+                yield repr(value) if declared.default is declared.empty else f"{name}={value!r}"
+
+    # What a subclass defines.
+
+    @abstractmethod
+    def output_shape(self, shape: Shape) -> Shape:
+        """The result's shape. Raises ShapeError if the layer cannot take `shape`."""
+
+    @abstractmethod
+    def forward(self, x: Floats) -> Floats:
+        """The layer in float64 NumPy, on an input of a valid shape. Updates running statistics."""
+
+    @abstractmethod
+    def narrow(self, shape: Shape, axis: int, indices: NDArray[np.intp]) -> tuple[Layer, int] | None:
+        """The layer that takes only the slices `indices` of `axis`, and the axis of its result that holds them.
+
+        None if the slices affect each other. Axes are negative here, so that broadcasting leaves them in place.
+        """
+
+    # Running.
+
+    def __call__(self, x: Any, *, out: Any = None) -> Any:
+        """Runs the kernels on a CuPy array, on the current stream, or the reference on a NumPy array."""
+        if on_device(x):
+            from rawfuse.runtime.call import run
+
+            return run(self, x, out)
+        shape = self.output_shape(self.require_floats(x))
+        if out is None:
+            out = np.empty(shape, x.dtype)
+        self.require_out(out, x, shape)
+        with np.errstate(all="ignore"):
+            out[...] = self.forward(np.array(x, np.float64))
+        return out
+
+    def reference(self, x: Any) -> Floats:
+        """The unfused result in float64 NumPy. Changes no state."""
+        self.require_floats(x)
+        result: Floats = copy.deepcopy(self)((x.get() if on_device(x) else x).astype(np.float64))
+        return result
+
+    def explain(self, x: Any, *, arch: str | None = None, source: bool = False) -> str:
+        """Which layers share which kernel for an array or a shape, and why each chain was cut.
+
+        `arch`, such as "sm_90a", plans for that architecture with no GPU. `source` adds the CUDA source.
+        """
+        from rawfuse.runtime.explain import explain
+
+        return explain(self, x, arch, source)
+
+    def require_floats(self, x: Any) -> Shape:
+        """The shape of `x`, if it is an array that the reference can take."""
+        if not (on_host(x) or on_device(x)):
+            raise TypeError(f"{type(self).__name__} wants a CuPy or NumPy array, got {type(x).__name__}")
+        if not is_floating(x.dtype):
+            raise TypeError(f"{type(self).__name__} wants a floating-point array, got {x.dtype}")
+        return tuple(x.shape)
+
+    def require_out(self, out: Any, x: Any, shape: Shape) -> None:
+        """Raises unless `out` can hold the result, of `shape`, for the input `x`."""
+        name = f"out of {type(self).__name__}"
+        if not (on_device(out) if on_device(x) else on_host(out)):
+            library = "CuPy" if on_device(x) else "NumPy"
+            raise TypeError(f"{name} wants a {library} array like the input, got {type(out).__name__}")
+        if out.dtype != x.dtype:
+            raise TypeError(f"{name} wants {x.dtype}, got {out.dtype}")
+        if out.shape != shape:
+            raise ValueError(f"{name} wants shape {shape}, got {out.shape}")
+        if on_host(out) and not out.flags.writeable:
+            raise ValueError(f"{name} wants a writeable array, got a read-only one")
+        if out.device != x.device:
+            raise ValueError(f"{name} wants an array on {x.device}, got one on {out.device}")
+
+    # State.
+
+    @property
+    def children(self) -> Mapping[str, Layer]:
+        """The layers directly inside this one, by key. Read-only."""
+        return MappingProxyType(self._children)
+
+    def walk(self, path: str = "") -> Iterator[tuple[str, Layer]]:
+        """This layer and all those inside it, each with its key."""
+        yield path, self
+        for key, child in self.children.items():
+            yield from child.walk(join(path, key))
+
+    def train(self, mode: bool = True) -> Self:
+        if not isinstance(mode, bool):
+            raise TypeError(f"train wants True or False, got {mode!r}")
+        for _, layer in self.walk():
+            layer.training = mode
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def hold(self, name: str, parameter: Parameter) -> None:
+        self.held[name] = parameter
+        self.revision += 1
+
+    def state_dict(self) -> dict[str, NDArray[Any]]:
+        """Every parameter and running statistic as a read-only NumPy array, under PyTorch's key."""
+        return {key: layer.held[name].numpy() for key, (layer, name) in self._slots().items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Copies `state` in. Its keys and shapes must be the model's; otherwise nothing changes."""
+        if not isinstance(state, Mapping):
+            raise TypeError(f"load_state_dict wants a mapping from keys to arrays, got {type(state).__name__}")
+        slots = self._slots()
+        problems = [f"{key} is missing" for key in slots if key not in state]
+        problems += [f"{key} is unexpected" for key in state if key not in slots]
+        loaded = []
+        for key, (layer, name) in slots.items():
+            if key in state:
+                try:
+                    loaded.append((layer, name, layer.held[name].successor(state[key], key)))
+                except (TypeError, ValueError) as error:
+                    problems.append(str(error))
+        if problems:
+            raise ValueError("\n  ".join([f"the state does not fit this {type(self).__name__}:", *problems]))
+        for layer, name, parameter in loaded:
+            layer.hold(name, parameter)
+
+    def _slots(self) -> dict[str, tuple[Layer, str]]:
+        return {join(path, name): (layer, name) for path, layer in self.walk() for name in layer.held}
+
+    def with_slices(self, axis: int, indices: NDArray[np.intp], **settings: Any) -> Self:
+        """A copy with other settings, whose parameters keep only `indices` of `axis`. For `narrow`."""
+        narrowed = copy.copy(self)
+        vars(narrowed).update(settings, settings=self.settings | settings)
+        narrowed.held = {
+            name: type(held)(held.numpy().take(indices, axis)) if held.shape else copy.deepcopy(held)
+            for name, held in self.held.items()
+        }
+        return narrowed
+
+
+def join(path: str, key: str) -> str:
+    return f"{path}.{key}" if path else key

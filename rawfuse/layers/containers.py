@@ -1,0 +1,75 @@
+"""Layers made of layers."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rawfuse.layers.arrays import Floats, Shape
+from rawfuse.layers.base import Layer, ShapeError, join
+
+
+class Container(Layer):
+    """Runs its children in order. They are keyed by position, or by name when given as one dict."""
+
+    def __init__(self, *layers: Layer | Mapping[str, Layer]) -> None:
+        super().__init__()
+        named = layers[0] if len(layers) == 1 and isinstance(layers[0], Mapping) else None
+        children = {}
+        for key, layer in ({str(at): layer for at, layer in enumerate(layers)} if named is None else named).items():
+            if not isinstance(key, str) or not key or "." in key:
+                raise ValueError(f"a layer's name must be a non-empty string without dots, got {key!r}")
+            if not isinstance(layer, Layer):
+                raise TypeError(f"{type(self).__name__} wants layers, got {layer!r} at {key}")
+            children[key] = layer
+        self._children = children
+
+    def _arguments(self) -> Iterator[str]:
+        if all(key == str(at) for at, key in enumerate(self.children)):
+            yield from map(repr, self.children.values())
+        else:
+            yield repr(dict(self.children))
+
+    def output_shape(self, shape: Shape) -> Shape:
+        for key, layer in self.children.items():
+            try:
+                shape = layer.output_shape(shape)
+            except ShapeError as error:
+                raise ShapeError(error.message, join(key, error.path) if error.path else key) from None
+        return shape
+
+    def forward(self, x: Floats) -> Floats:
+        for layer in self.children.values():
+            x = layer.forward(x)
+        return x
+
+    def narrow(self, shape: Shape, axis: int, indices: NDArray[np.intp]) -> tuple[Layer, int] | None:
+        narrowed = {}
+        for key, layer in self.children.items():
+            if (found := layer.narrow(shape, axis, indices)) is None:
+                return None
+            narrowed[key], axis = found
+            shape = layer.output_shape(shape)
+        return Sequential(narrowed), axis
+
+
+class Sequential(Container):
+    """layers(x). With no layers it is the identity."""
+
+
+class Residual(Container):
+    """x + layers(x), broadcast as in NumPy."""
+
+    def output_shape(self, shape: Shape) -> Shape:
+        inner = super().output_shape(shape)
+        try:
+            return np.broadcast_shapes(shape, inner)
+        except ValueError:
+            raise ShapeError(f"Residual wants a result that broadcasts with its input {shape}, got {inner}") from None
+
+    def forward(self, x: Floats) -> Floats:
+        return x + super().forward(x)
+
+    def narrow(self, shape: Shape, axis: int, indices: NDArray[np.intp]) -> tuple[Layer, int] | None:
+        found = super().narrow(shape, axis, indices)
+        return (Residual(found[0].children), axis) if found and found[1] == axis else None

@@ -1,0 +1,57 @@
+"""The matrix product."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rawfuse.layers.arguments import integer
+from rawfuse.layers.arrays import Floats, Shape
+from rawfuse.layers.base import Layer, ShapeError, Slot
+from rawfuse.layers.parameter import Parameter
+
+_WEIGHTS_PER_CAST = 1 << 24  # the reference widens this many at a time, not the whole matrix
+
+
+class Linear(Layer):
+    """x @ weight.T + bias, from (..., in_features) to (..., out_features).
+
+    Parameters start uniform within 1 / sqrt(in_features) of zero; `numpy.random.seed` makes them repeatable.
+    """
+
+    in_features: int
+    out_features: int
+    weight = Slot()
+    bias = Slot()
+
+    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+        super().__init__(
+            in_features=integer("in_features", in_features, least=0),
+            out_features=integer("out_features", out_features, least=0),
+            bias=bool(bias),
+        )
+        bound = self.in_features**-0.5 if self.in_features else 0.0
+        self.hold("weight", _uniform((self.out_features, self.in_features), bound))
+        if bias:
+            self.hold("bias", _uniform((self.out_features,), bound))
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if shape[-1:] != (self.in_features,):
+            raise ShapeError(f"{self!r} wants {self.in_features} features on the last axis, got shape {shape}")
+        return (*shape[:-1], self.out_features)
+
+    def forward(self, x: Floats) -> Floats:
+        weight, y = self.weight, np.empty(self.output_shape(x.shape))
+        step = max(1, _WEIGHTS_PER_CAST // max(1, self.in_features))
+        for first in range(0, self.out_features, step):
+            y[..., first : first + step] = np.tensordot(x, weight[first : first + step].astype(np.float64), (-1, 1))
+        return y + self.held["bias"].float64() if "bias" in self.held else y
+
+    def narrow(self, shape: Shape, axis: int, indices: NDArray[np.intp]) -> tuple[Layer, int] | None:
+        return None if axis == -1 else (self, axis)
+
+
+def _uniform(shape: Shape, bound: float) -> Parameter:
+    # NumPy's global generator has no float32 draw, so it only seeds one that has.
+    values = np.random.default_rng(np.random.randint(2**31, size=4)).random(shape, np.float32)
+    values -= 0.5
+    values *= 2 * bound
+    return Parameter(values)

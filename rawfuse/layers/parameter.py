@@ -1,0 +1,76 @@
+"""The values that layers hold, wherever they live."""
+
+from collections.abc import Hashable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rawfuse.layers.arrays import DeviceArray, Shape, is_floating, on_device
+
+
+class Parameter:
+    """An array that never changes, so every copy made of it stays valid. Takes ownership of `array`."""
+
+    def __init__(self, array: NDArray[Any] | DeviceArray) -> None:
+        self.array: Any = array
+        self.shape: Shape = array.shape
+        self.dtype: np.dtype[Any] = array.dtype
+        self.copies: dict[Hashable, DeviceArray] = {}  # filled by the runtime
+
+    def numpy(self) -> NDArray[Any]:
+        """The value on the host, read-only."""
+        if on_device(self.array):
+            self.array = _fetch(self.array)
+        return _read_only(self.array)
+
+    def float64(self) -> NDArray[np.float64]:
+        return self.numpy().astype(np.float64)
+
+    def successor(self, value: Any, name: str) -> Self:
+        """A copy of `value` that can take this parameter's place. `name` is for errors."""
+        if isinstance(value, np.ma.MaskedArray):
+            raise TypeError(f"{name} wants a plain array, got a masked one")
+        array: Any = value if on_device(value) else np.asarray(value)
+        if is_floating(self.dtype) and not is_floating(array.dtype):
+            raise TypeError(f"{name} wants floating-point values, got {array.dtype}")
+        if not is_floating(self.dtype) and array.dtype.kind not in "iu":
+            raise TypeError(f"{name} wants an integer, got {array.dtype}")
+        if array.shape != self.shape:
+            hint = "; transpose it" if len(self.shape) == 2 and array.shape == self.shape[::-1] else ""
+            raise ValueError(f"{name} wants shape {self.shape}, got {array.shape}{hint}")
+        copy = array.copy(order="C")
+        if on_device(copy):
+            copy.device.synchronize()  # any stream may read it next
+        return type(self)(copy)
+
+    def __reduce__(self) -> tuple[type[Self], tuple[NDArray[Any]]]:
+        return type(self), (self.numpy(),)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        return self
+
+
+class Statistic(Parameter):
+    """A running statistic. Kernels update its one device copy in place, and every read fetches that."""
+
+    live: DeviceArray | None = None
+
+    def numpy(self) -> NDArray[Any]:
+        if self.live is None:
+            return super().numpy()
+        return _read_only(_fetch(self.live).astype(self.dtype))
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        return type(self)(self.numpy())
+
+
+def _fetch(array: DeviceArray) -> NDArray[Any]:
+    array.device.synchronize()  # any stream may have written it
+    return np.asarray(array.get())
+
+
+def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+    # A view of a read-only base cannot be made writeable again.
+    array.flags.writeable = False
+    return array.view()
