@@ -1,0 +1,48 @@
+"""A plan in words."""
+
+from collections.abc import Iterator
+
+from rawfuse.plan.launches import Fill, Gemm, Kernel, Launch
+from rawfuse.plan.planner import Plan
+
+# A kernel's role is the first entry whose constant it has set.
+_ROLES = {
+    "pack": {"": "splits the input into float16 halves"},
+    "product": {"": "split float32 product on wgmma, with its tail"},
+    "tail": {"": "the product's tail"},
+    "map": {"": "pointwise"},
+    "normalise": {
+        "EXCHANGE": "one read, with each group spread over blocks",
+        "GIVEN": "second read, as a group outgrows the chip",
+        "": "one read",
+    },
+    "reduce": {
+        "FROM_PARTIALS": "merges partial results",
+        "TO_PARTIALS": "partial results",
+        "": "one read",
+    },
+}
+
+
+def describe(plan: Plan) -> str:
+    count = sum(not isinstance(launch, Fill) for launch in plan.program.launches)
+    lines = [
+        f"{plan.input_shape} -> {plan.output_shape}, float32 on {plan.target.arch}: "
+        f"{count} kernel{'' if count == 1 else 's'}, {plan.program.scratch_bytes / 2**20:.2f} MiB of scratch"
+    ]
+    for number, (step, launches) in enumerate(plan.steps, 1):
+        lines.append(f"step {number}")
+        lines += [f"  {line}" for launch in launches for line in _describe_launch(launch)]
+        if step.cut:
+            lines.append(f"  cut: {step.cut}")
+    return "\n".join(lines)
+
+
+def _describe_launch(launch: Launch) -> Iterator[str]:
+    if isinstance(launch, Gemm):
+        yield "cuBLAS (float32 product)"
+        yield f"    {launch.origin}"
+    elif isinstance(launch, Kernel):
+        role = next(role for key, role in _ROLES[launch.name].items() if not key or launch.constants.get(key))
+        yield f"{launch.name} ({role})"
+        yield from (f"    {origin}" for origin in launch.layers)

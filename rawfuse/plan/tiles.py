@@ -1,0 +1,42 @@
+"""Integer arithmetic for cutting work into tiles, teams and vectors."""
+
+from rawfuse.plan.memory import WIDEST_VECTOR
+
+WARP = 32
+TILE_COLS = 128
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def round_up(count: int, size: int) -> int:
+    return ceil_div(count, size) * size
+
+
+def power_of_two(least: int) -> int:
+    """The smallest that is at least `least`."""
+    return 1 << max(least - 1, 0).bit_length()
+
+
+def vector_width(length: int) -> int:
+    """The widest vector that divides `length`."""
+    return min(length & -length, WIDEST_VECTOR)
+
+
+def tile_stride(group: int) -> int:
+    """The columns of a tile that whole groups fill."""
+    return TILE_COLS // group * group
+
+
+def team_for(length: int, vector: int, values_each: int) -> int:
+    """How many threads hold `length` values with at most `values_each` a thread.
+
+    A short run still gets enough threads to cover a 32-byte sector with one access.
+    """
+    return max(power_of_two(ceil_div(length, values_each)), min(power_of_two(length // vector), 8 // vector))
+
+
+def block_for(team: int) -> int:
+    """Threads in a block: one team that spans warps, or several small ones."""
+    return team if team > WARP else 4 * WARP
