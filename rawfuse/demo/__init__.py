@@ -1,0 +1,1 @@
+"""`python -m rawfuse`: the headline pipelines, checked and timed beside plain CuPy. The benchmarks reuse its parts."""

@@ -1,0 +1,19 @@
+// shifts[k] = the largest exponent in column k of the weights, each taken relative to its own row's largest.
+// One block a row. `shifts` must start as DEAD. The atomics are on integers, so their order does not matter.
+#include "split.cuh"
+#include "team.cuh"
+
+extern "C" __global__ void __launch_bounds__(THREADS) balance(const __grid_constant__ Args args) {
+  const float* row = args.weight + size_t(blockIdx.x) * args.depth;
+  int* shifts = reinterpret_cast<int*>(args.shifts);
+
+  int top = 0;
+  for (Index k = threadIdx.x; k < args.depth; k += THREADS) top = max(top, exponent_field(row[k]));
+  top = Team<THREADS>::reduce(top, [](int a, int b) { return max(a, b); });
+
+  for (Index k = threadIdx.x; k < args.depth; k += THREADS) {
+    int field = exponent_field(row[k]);
+    // Shifts only grow, so a stale read costs a needless atomic at worst.
+    if (field != 0 && field - top > __ldcg(shifts + k)) atomicMax(shifts + k, field - top);
+  }
+}

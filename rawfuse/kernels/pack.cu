@@ -1,0 +1,101 @@
+// Packs before(source), of `rows` by `depth`, as split.cuh describes. SHIFT_SIGN is 1 for an input and -1 for weights.
+// A TEAM of threads takes a row, QUADS times four values a thread at once. A row that FITS that is read only once.
+#include "split.cuh"
+#include "team.cuh"
+
+using Members = Team<TEAM>;
+constexpr int STEP = TEAM * 4;
+static_assert(TEAM <= 32 || TEAM == THREADS);
+
+DEV u32 to_halves(float low, float high) {
+  u32 pair;
+  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
+  return pair;
+}
+
+DEV Vec<2> from_halves(u32 pair) {
+  Vec<2> v;
+  asm("{.reg .f16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high;}" : "=f"(v[0]), "=f"(v[1]) : "r"(pair));
+  return v;
+}
+
+// Rounds four values to halves, and leaves in `v` what that lost.
+DEV uint2 take_halves(Vec<4>& v) {
+  uint2 halves = {to_halves(v[0], v[1]), to_halves(v[2], v[3])};
+  Vec<2> low = from_halves(halves.x), high = from_halves(halves.y);
+  v = {v[0] - low[0], v[1] - low[1], v[2] - high[0], v[3] - high[1]};
+  return halves;
+}
+
+// value * 2^by. A result that would underflow stays tiny and non-zero, so that it counts as lost.
+DEV float shifted(float value, int by) {
+  return value == 0 ? 0.f : __int_as_float((__float_as_int(value) & 0x807fffff) | max(exponent_field(value) + by, 1) << 23);
+}
+
+// What the guard must assume lost of v, when hi + lo misses it by `miss`. Tensor cores align a subnormal half as if
+// it were 2^-14, so even an exact one may lose 2^-33 there.
+DEV float loss_of(float v, float miss) {
+  if (v != 0 && fabsf(v) < 0x1p-14f) return fmaxf(fabsf(miss), 0x1p-33f);
+  return fabsf(miss) <= 0x1p-20f * fabsf(v) ? 0.f : fabsf(miss);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) pack(const __grid_constant__ Args args) {
+  Index team = Index(blockIdx.x) * (THREADS / TEAM) + threadIdx.x / TEAM, row = least(team, args.rows - 1);
+  Index own = threadIdx.x % TEAM * 4, padded = ceil_div<Index>(args.depth, BLOCK_DEPTH) * BLOCK_DEPTH;
+  auto shifts_at = [&](Index k) { return __ldg(reinterpret_cast<const int4*>(args.shifts) + least(k, padded - 4) / 4); };
+
+  Vec<4> held[QUADS];
+  auto fetch = [&](Index first) {
+#pragma unroll
+    for (int i = 0; i < QUADS; ++i)
+      held[i] = quad_at<DEPTH_VECTOR>(first + i * STEP, args.depth, [&](Index k) {
+        return before(source<DEPTH_VECTOR>(args, row, k), args, row, k);
+      });
+  };
+  // Hands each held value of one quad to `use`, with its column's shift. A value under a dead column counts as zero.
+  auto with_shifts = [&](Vec<4> quad, Index k, auto use) {
+    int4 packed = shifts_at(k);
+    int shifts[4] = {packed.x, packed.y, packed.z, packed.w};
+#pragma unroll
+    for (int i = 0; i < 4; ++i) quad[i] = use(shifts[i] == DEAD ? 0.f : quad[i], SHIFT_SIGN * shifts[i]);
+    return quad;
+  };
+
+  int top = DEAD;
+  float loss = 0;
+  for (Index first = own; first < (FITS ? own + 1 : padded); first += QUADS * STEP) {
+    fetch(first);
+#pragma unroll
+    for (int i = 0; i < QUADS; ++i) {
+#pragma unroll
+      for (float value : held[i].lanes) loss = fmaf(value, 0.f, loss);  // NaN unless the value is finite
+      with_shifts(held[i], first + i * STEP, [&](float value, int shift) {
+        if (value != 0) top = max(top, exponent_field(value) + shift);
+        return value;
+      });
+    }
+  }
+  top = Members::reduce(top, [](int a, int b) { return max(a, b); });
+  int exponent = top == DEAD ? 0 : top - 126 - TOP_EXPONENT;
+
+  uint2* packed = reinterpret_cast<uint2*>(args.packed) + size_t(row) * (padded / 2);
+  for (Index first = own; first < (FITS ? own + 1 : padded); first += QUADS * STEP) {
+    if (!FITS) fetch(first);
+#pragma unroll
+    for (int i = 0; i < QUADS; ++i) {
+      Index k = first + i * STEP;
+      Vec<4> v = with_shifts(held[i], k, [&](float value, int shift) { return shifted(value, shift - exponent); });
+      Vec<4> miss = v;
+      uint2 hi = take_halves(miss), lo = take_halves(miss);
+#pragma unroll
+      for (int lane = 0; lane < 4; ++lane) loss += loss_of(v[lane], miss[lane]);
+      if (team == row && k < padded) {
+        uint2* line = packed + k / BLOCK_DEPTH * 16 + k % BLOCK_DEPTH / 4;
+        line[0] = hi, line[8] = lo;
+      }
+    }
+  }
+  loss = Members::sum(loss);
+  if (team == row && own == 0)
+    reinterpret_cast<RowScale*>(args.scales)[row] = {exponent, top == DEAD ? 0.f : 1 << TOP_EXPONENT, loss};
+}

@@ -1,0 +1,149 @@
+// tail(before(source) @ weight.T) to float32 accuracy, from three float16 products of the packed operands:
+// lo * hi + hi * lo + hi * hi. One persistent block on each SM works through 128 x 128 tiles, in three roles:
+//
+//   one thread       copies both operands into a ring of stages, 32 values of K each;
+//   two warpgroups   multiply 64 rows each, and leave their accumulators in a tile in shared memory;
+//   seven warps      guard that tile and run the tail on it, while the next one is being multiplied.
+//
+// Tensor cores truncate as they accumulate, so sums have three levels: RUN stages on the tensor cores,
+// STAGES_PER_FLUSH in registers by plain adds, and the rest in the tile.
+#include "guard.cuh"
+#include "tail.cuh"
+
+constexpr int MMA_THREADS = 256, STAGES_PER_FLUSH = 2048 / BLOCK_DEPTH;
+static_assert(TILE_ROWS == 128 && MMA_THREADS + TAIL_THREADS + 32 == THREADS && STAGES_PER_FLUSH % RUN == 0);
+
+struct Stage { char input[TILE_ROWS][128], weight[TILE_COLS][128]; };
+
+struct alignas(1024) Shared {
+  Stage stages[STAGES];
+  float tile[TILE_ROWS * TILE_COLS];
+  Barrier filled[STAGES], drained[STAGES], tile_filled, tile_drained;
+};
+static_assert(sizeof(Shared) == SHARED_BYTES);
+
+// A role's place in the ring of stages.
+struct Ring {
+  u32 stage = 0, parity = 0;
+
+  DEV void advance() {
+    if (++stage == STAGES) stage = 0, parity ^= 1;
+  }
+};
+
+// Tiles run down bands of BAND tile rows, so those in flight together share their operands in L2.
+DEV Tile tile_at(Shared& shared, const Args& args, Index number) {
+  Index first_row = number / args.tiles_per_band * BAND;
+  u32 within = number % args.tiles_per_band, height = least<Index>(args.tile_rows - first_row, BAND);
+  return Tile::at(shared.tile, args, first_row + within % height, within / height);
+}
+
+DEV void copy_operands(Shared& shared, const Args& args) {
+  Ring ring;
+  for (Index number = blockIdx.x; number < args.tiles; number += gridDim.x) {
+    Tile tile = tile_at(shared, args, number);
+    for (int block = 0; block < args.blocks; ++block, ring.advance()) {
+      Stage& stage = shared.stages[ring.stage];
+      Barrier& filled = shared.filled[ring.stage];
+      shared.drained[ring.stage].wait(ring.parity ^ 1);
+      filled.arrive_expecting(sizeof(Stage));
+      tma_load(stage.input, args.input_map, filled, block * 2 * BLOCK_DEPTH, tile.row);
+      tma_load(stage.weight, args.weight_map, filled, block * 2 * BLOCK_DEPTH, tile.col);
+    }
+  }
+}
+
+// Adds the product of the next RUN stages to `sums`. While one warpgroup adds, the other has the tensor cores.
+DEV void multiply_run(Shared& shared, Ring& ring, int warpgroup, float (&run)[64], float (&sums)[64]) {
+  u32 previous;
+  auto release = [&](u32 stage) {
+    if (threadIdx.x % 32 == 0) shared.drained[stage].arrive();
+  };
+#pragma unroll
+  for (int step = 0; step < RUN; ++step, ring.advance()) {
+    Stage& stage = shared.stages[ring.stage];
+    Operand x_hi = Operand::at(stage.input[64 * warpgroup]), x_lo = x_hi.skip_halves(BLOCK_DEPTH);
+    Operand w_hi = Operand::at(stage.weight), w_lo = w_hi.skip_halves(BLOCK_DEPTH);
+    auto multiply = [&](Operand x, Operand w, bool accumulate) {
+      wgmma(run, x, w, accumulate);
+      wgmma(run, x.skip_halves(16), w.skip_halves(16), true);
+    };
+    shared.filled[ring.stage].wait(ring.parity);
+    wgmma_begin();
+    multiply(x_lo, w_hi, step > 0);  // small terms first, while there is little to truncate
+    multiply(x_hi, w_lo, true);
+    multiply(x_hi, w_hi, true);
+    wgmma_commit();
+    if (step > 0) wgmma_wait<1>(), release(previous);
+    previous = ring.stage;
+  }
+  wgmma_wait<0>();
+  release(previous);
+#pragma unroll
+  for (int i = 0; i < 64; ++i) sums[i] += landed(run[i]);
+}
+
+template <bool ADD> DEV void flush(Shared& shared, const float (&sums)[64]) {
+  Tile tile = {shared.tile};
+  int r = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4, c = threadIdx.x % 4 * 2;
+#pragma unroll
+  for (int i = 0; i < 64; i += 2) {
+    // The swizzle repeats every 8 rows and 32 columns. Saying so leaves four addresses to keep in registers.
+    Vec<2>& pair = (&tile.vector<2>(r, c + i / 4 % 4 * 8))[(i / 2 % 2 * 8 * TILE_COLS + i / 16 * 32) / 2];
+    pair = ADD ? Vec<2>{pair[0] + sums[i], pair[1] + sums[i + 1]} : Vec<2>{sums[i], sums[i + 1]};
+  }
+}
+
+DEV void multiply_tiles(Shared& shared, const Args& args) {
+  int warpgroup = __shfl_sync(~0u, threadIdx.x / 128, 0);  // the shuffle tells the compiler that it is uniform
+  Ring ring;
+  u32 tile_parity = 0;
+  float run[64];
+  for (Index number = blockIdx.x; number < args.tiles; number += gridDim.x, tile_parity ^= 1) {
+    for (int done = 0; done < args.blocks; done += STAGES_PER_FLUSH) {
+      float sums[64] = {};
+#pragma unroll 1
+      for (int left = least<int>(args.blocks - done, STAGES_PER_FLUSH); left > 0; left -= RUN)
+        multiply_run(shared, ring, warpgroup, run, sums);
+      if (done == 0) {
+        shared.tile_drained.wait(tile_parity ^ 1);
+        flush<false>(shared, sums);
+      } else {
+        flush<true>(shared, sums);
+      }
+    }
+    shared.tile_filled.arrive();
+  }
+}
+
+DEV void finish_tiles(Shared& shared, const Args& args, int thread) {
+  u32 tile_parity = 0;
+  for (Index number = blockIdx.x; number < args.tiles; number += gridDim.x, tile_parity ^= 1) {
+    Tile tile = tile_at(shared, args, number);
+    shared.tile_filled.wait(tile_parity);
+    settle(args, tile, thread);
+    run_tail(args, tile, thread);
+    shared.tile_drained.arrive();
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1) product(const __grid_constant__ Args args) {
+  extern __shared__ Shared shared_memory[];
+  Shared& shared = shared_memory[0];
+  if (threadIdx.x == 0) {
+    for (int stage = 0; stage < STAGES; ++stage) shared.filled[stage].init(1), shared.drained[stage].init(MMA_THREADS / 32);
+    shared.tile_filled.init(MMA_THREADS), shared.tile_drained.init(TAIL_THREADS);
+    publish_barriers();
+  }
+  __syncthreads();
+
+  if (threadIdx.x < MMA_THREADS) {
+    grow_registers<152>();
+    multiply_tiles(shared, args);
+  } else {
+    shrink_registers<104>();
+    int thread = threadIdx.x - MMA_THREADS;
+    if (thread < TAIL_THREADS) finish_tiles(shared, args, thread);
+    else if (thread == TAIL_THREADS) copy_operands(shared, args);
+  }
+}

@@ -1,0 +1,30 @@
+// The packed form of a product's operand, which pack.cu writes and product.cu reads. docs/numerics.md has the theory.
+//
+// Column k is first multiplied by 2^shift[k] in the input and divided by it in the weights, which balances their
+// ranges. Each row is then scaled to just under 2^15 and split into halves, v = hi + lo, stored as [32 hi | 32 lo].
+
+constexpr int BLOCK_DEPTH = 32;    // values of K in one 128-byte line
+constexpr int TOP_EXPONENT = 15;   // scaled values are below 2^15
+constexpr int DEAD = -0x3f3f3f40;  // the shift of a column whose weights are all zero: bytes of 0xc0
+constexpr float GUARD_TOLERANCE = 0x1p-19f;
+
+struct alignas(16) RowScale {
+  int exponent;  // the row is 2^exponent times its packed values; as a float factor this could overflow
+  float top;     // bounds the packed values: 0 for a row of zeros
+  float loss;    // bounds the sum of what the split lost beyond float32's precision; NaN if a value is not finite
+};
+
+// 0 for zero and for subnormals, which flush; 255 for infinity and NaN.
+DEV int exponent_field(float value) { return __float_as_uint(value) >> 23 & 0xff; }
+
+// Values k to k + 3 of a row, where `fetch` gives V of them at once, and 0 past `depth`.
+template <int V, class Fetch> DEV Vec<4> quad_at(Index k, Index depth, Fetch fetch) {
+  Vec<4> quad;
+#pragma unroll
+  for (int part = 0; part < 4; part += V) {
+    Vec<V> v = fetch(least<Index>(k + part, depth - V));
+#pragma unroll
+    for (int i = 0; i < V; ++i) quad[part + i] = k + part < depth ? v[i] : 0.f;
+  }
+  return quad;
+}

@@ -1,0 +1,1 @@
+"""Compiles, holds device copies of parameters, and launches. The only package that imports CuPy."""

@@ -1,0 +1,97 @@
+"""Runs a layer on a CuPy array. The first call with a layout plans and compiles; later ones only look it up."""
+
+import threading
+from collections.abc import Hashable
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import cupy as cp
+import numpy as np
+
+from rawfuse.layers.arrays import DeviceArray, Shape
+from rawfuse.layers.base import Layer
+from rawfuse.layers.parameter import Statistic
+from rawfuse.plan import Target, plan
+from rawfuse.plan.memory import Stored
+from rawfuse.runtime import gpu
+from rawfuse.runtime.copies import device_copy
+from rawfuse.runtime.executable import Executable
+from rawfuse.runtime.layout import VECTOR_BYTES, input_tensor
+
+_MOST_CALLS_KEPT = 256  # for each model
+
+
+@dataclass(frozen=True)
+class _Call:
+    device: int
+    output_shape: Shape
+    executable: Executable
+    statistics: list[tuple[Statistic, DeviceArray]]  # each with where it lived when the call was built
+
+
+class _Calls:
+    """A model's prepared calls. It holds no reference to the model, so both are freed together."""
+
+    def __init__(self, model: Layer) -> None:
+        self.inner = [layer for _, layer in model.walk()][1:]
+        self.revision = -1
+        self.prepared: dict[Hashable, _Call] = {}
+
+    def forget(self) -> None:
+        # Replaced parameters are about to be freed, and any stream may still be reading them.
+        for device in {call.device for call in self.prepared.values()}:
+            cp.cuda.Device(device).synchronize()
+        self.prepared = {}
+
+
+_calls: WeakKeyDictionary[Layer, _Calls] = WeakKeyDictionary()
+_preparing = threading.Lock()
+
+
+def run(model: Layer, x: DeviceArray, out: DeviceArray | None) -> DeviceArray:
+    device = x.data.device_id
+    if device != cp.cuda.runtime.getDevice():
+        with cp.cuda.Device(device):
+            return run(model, x, out)
+
+    call = _prepared(model, x, device)
+    if out is not None:
+        model.require_out(out, x, call.output_shape)
+        if out.flags.c_contiguous and out.data.ptr % VECTOR_BYTES == 0 and not cp.may_share_memory(out, x):
+            call.executable(x, out)
+            return out
+    result = cp.empty(call.output_shape, np.float32)
+    call.executable(x, result)
+    if out is None:
+        return result
+    cp.copyto(out, result)
+    return out
+
+
+def _prepared(model: Layer, x: DeviceArray, device: int) -> _Call:
+    calls = _calls.get(model) or _calls.setdefault(model, _Calls(model))
+    layers = (model, *calls.inner)
+    revision = sum([layer.revision for layer in layers])
+    modes = tuple([layer.training for layer in layers])
+    key = (revision, modes, x.shape, x.strides, x.dtype, x.data.ptr % VECTOR_BYTES, device)
+    call = calls.prepared.get(key)
+    if call and all(statistic.live is live for statistic, live in call.statistics):
+        return call
+
+    with _preparing:
+        call = _prepare(model, x, device, gpu.device_target(device))
+        if calls.revision != revision:
+            calls.forget()
+            calls.revision = revision
+        if len(calls.prepared) >= _MOST_CALLS_KEPT:
+            del calls.prepared[next(iter(calls.prepared))]
+        calls.prepared[key] = call
+    return call
+
+
+def _prepare(model: Layer, x: DeviceArray, device: int, target: Target) -> _Call:
+    planned = plan(model, input_tensor(model, x), target)
+    buffers = (buffer for launch in planned.program.launches for buffer in launch.buffers())
+    stored = {buffer: device_copy(buffer) for buffer in buffers if isinstance(buffer, Stored)}
+    statistics = [(each.parameter, each.parameter.live) for each in stored if isinstance(each.parameter, Statistic)]
+    return _Call(device, planned.output_shape, Executable(planned.program, stored), statistics)

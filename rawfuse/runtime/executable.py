@@ -1,0 +1,92 @@
+"""A program made ready for one device: compiled, with all arguments built but the addresses of a call."""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import cupy as cp
+import numpy as np
+
+from rawfuse.kernels import assemble
+from rawfuse.layers.arrays import DeviceArray
+from rawfuse.plan.launches import Fill, Gemm, Kernel, Launch
+from rawfuse.plan.memory import Address, Port, Scratch, Stored
+from rawfuse.plan.program import Program
+from rawfuse.runtime import cublas, tensor_maps
+
+# Every address is an offset from one of a call's bases: the input's, the output's, the scratch's, or zero.
+_SCRATCH, _ZERO = len(Port), len(Port) + 1
+_Bases: TypeAlias = tuple[int, int, int, int]
+_Launcher: TypeAlias = Callable[[_Bases, int], None]
+
+# A graph has no way to say that it is gone, so what a capture touched stays for the life of the process.
+_captured: list[object] = []
+
+
+class Executable:
+    """Build and call it with its device current. `stored` has the device copy of each parameter that it reads."""
+
+    def __init__(self, program: Program, stored: Mapping[Stored, DeviceArray]) -> None:
+        self._offsets, self._stored, self._scratch_bytes = program.offsets, stored, program.scratch_bytes
+        self._launchers = [self._bind(launch) for launch in program.launches]
+
+    def __call__(self, x: DeviceArray, out: DeviceArray) -> None:
+        stream = cp.cuda.get_current_stream()
+        # The pool reuses memory in stream order, so the scratch can go back to it as soon as the work is queued.
+        scratch = cp.cuda.alloc(self._scratch_bytes)
+        if stream.ptr and stream.is_capturing():
+            _captured.append((self, scratch, x, out))
+        bases = (x.data.ptr, out.data.ptr, scratch.ptr, 0)
+        for launcher in self._launchers:
+            launcher(bases, stream.ptr)
+
+    def _locate(self, address: Address) -> tuple[int, int]:
+        """Which base, and how far from it."""
+        buffer = address.buffer
+        if isinstance(buffer, Port):
+            return buffer.value, address.offset
+        if isinstance(buffer, Scratch):
+            return _SCRATCH, self._offsets[buffer] + address.offset
+        return _ZERO, self._stored[buffer].data.ptr + address.offset
+
+    def _bind(self, launch: Launch) -> _Launcher:
+        match launch:
+            case Kernel():
+                return self._bind_kernel(launch)
+            case Fill(address, nbytes, byte):
+                base, offset = self._locate(address)
+                return lambda bases, stream: cp.cuda.runtime.memsetAsync(bases[base] + offset, byte, nbytes, stream)
+            case Gemm():
+                handle = cublas.handle_for(cp.cuda.runtime.getDevice())
+                places = [self._locate(each) for each in (launch.input, launch.weight, launch.result, launch.workspace)]
+                return lambda bases, stream: handle.multiply(launch, stream, *(bases[at] + by for at, by in places))
+
+    def _bind_kernel(self, kernel: Kernel) -> _Launcher:
+        assembly = assemble(kernel)
+        device = cp.cuda.runtime.getDevice()
+        function = _compile(assembly.source, kernel.name, kernel.arch, kernel.cooperative, kernel.shared_bytes, device)
+        grid, block, shared_bytes = (kernel.blocks,), (kernel.threads,), kernel.shared_bytes
+        template = assembly.arguments.template
+        record = np.dtype([("bytes", np.uint8, len(template))])  # CuPy passes a record by value
+        addresses = [(at // 8, *self._locate(address)) for at, address in assembly.arguments.addresses.items()]
+        maps = [(at, *self._locate(each.address), each) for at, each in assembly.arguments.tensor_maps.items()]
+
+        def launch(bases: _Bases, stream: int) -> None:
+            data = bytearray(template)
+            words = memoryview(data).cast("Q")
+            for word, base, offset in addresses:
+                words[word] = bases[base] + offset
+            for at, base, offset, each in maps:
+                data[at : at + 128] = tensor_maps.encode(bases[base] + offset, each.rows, each.halves)
+            function(grid, block, (np.frombuffer(data, record),), shared_mem=shared_bytes)
+
+        return launch
+
+
+@lru_cache(maxsize=1024)
+def _compile(source: str, name: str, arch: str | None, cooperative: bool, shared_bytes: int, device: int) -> Any:
+    """`device` is part of the key because a function's attributes are set for each device."""
+    options = (f"-arch={arch}",) if arch else ()
+    function = cp.RawModule(code=source, options=options, enable_cooperative_groups=cooperative).get_function(name)
+    function.max_dynamic_shared_size_bytes = shared_bytes
+    return function
