@@ -1,0 +1,39 @@
+import dataclasses
+
+import pytest
+
+from rawfuse.plan import typical_target
+from rawfuse.runtime import gpu
+
+
+@pytest.fixture(autouse=True)
+def cp(request):
+    """CuPy, with a GPU behind it."""
+    try:
+        gpu.device_target(gpu.current_device())
+    except gpu.NoGpuError as error:
+        if request.config.getoption("--require-gpu"):
+            pytest.fail(str(error))
+        pytest.skip("needs an NVIDIA GPU (--require-gpu makes this a failure)")
+    return gpu.require("cupy")
+
+
+@pytest.fixture(params=["native", "cublas"])
+def path(request, cp, monkeypatch):
+    """Runs a test as planned for this GPU, then as for the oldest one: cuBLAS, and little shared memory."""
+    if request.param == "cublas":
+        sm_count = gpu.device_target(gpu.current_device()).sm_count
+        oldest = dataclasses.replace(typical_target("sm_75"), sm_count=sm_count)
+        monkeypatch.setattr(gpu, "device_target", lambda device: oldest)
+
+
+@pytest.fixture
+def needs_memory(cp):
+    """Skips unless the card has this many GiB."""
+
+    def require(gibibytes):
+        if cp.cuda.Device().mem_info[1] < gibibytes * 2**30:
+            pytest.skip(f"needs a GPU with {gibibytes} GiB")
+
+    yield require
+    cp.get_default_memory_pool().free_all_blocks()

@@ -1,0 +1,121 @@
+"""Calls as a guest in a CuPy program: errors, `out`, parameters, streams, threads and graphs."""
+
+import copy
+import gc
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import rawfuse as rf
+from rawfuse.runtime import gpu
+from tests.gpu.helpers import assert_matches, normal, run
+from tests.models import build
+
+SHARED = ["groups of 64", "skip round two", "several blocks", "long rows"]
+
+
+def test_bad_input_is_refused_before_statistics_change(cp):
+    model = rf.Sequential(rf.BatchNorm(6), rf.Linear(6, 8), rf.GroupNorm(3, 9))
+    before, x = model.state_dict(), cp.ones((4, 6), np.float32)
+    with pytest.raises(ValueError, match=r"layer 2: GroupNorm\(3, 9\) wants 9 channels on axis 1, got shape \(4, 8\)"):
+        model(x)
+    for dtype in (np.int32, np.float64):
+        with pytest.raises(TypeError, match=f"wants float32 on the GPU, got {np.dtype(dtype)}"):
+            model.children["0"](x.astype(dtype))
+    with pytest.raises(ValueError, match=r"wants shape \(4, 6\), got \(4, 7\)"):
+        model.children["0"](x, out=cp.empty((4, 7), np.float32))
+    with pytest.raises(TypeError, match="wants a CuPy array"):
+        model.children["0"](x, out=np.empty((4, 6), np.float32))
+    np.testing.assert_equal(model.state_dict(), before)
+
+
+@pytest.mark.usefixtures("path")
+def test_out_may_be_any_view_and_even_the_input(cp):
+    model, shape = build("skip round two")
+    x = cp.asarray(normal(*shape))
+    expected, misaligned = model(x), cp.empty(x.size + 1, np.float32)[1:].reshape(shape)
+    np.testing.assert_array_equal(x.get(), normal(*shape))
+    for out in (cp.empty_like(x), misaligned, cp.empty(shape[::-1], np.float32).T, x):
+        assert model(x, out=out) is out
+        assert (out == expected).all()
+
+
+@pytest.mark.usefixtures("path")
+def test_assigned_parameters_show_in_the_next_call(cp):
+    layer, x = rf.Linear(8, 8, bias=False), normal(3, 8)
+    model = rf.Sequential(rf.Sequential(layer))
+    run(model, x)
+    for factor, weight in enumerate([np.eye(8), 2 * cp.eye(8, dtype=np.float32), 3 * cp.eye(8, dtype=np.float16)], 1):
+        layer.weight = weight
+        weight[...] = 0
+        np.testing.assert_allclose(run(model, x), factor * x, rtol=1e-6)
+        np.testing.assert_array_equal(layer.weight, factor * np.eye(8, dtype=weight.dtype), strict=True)
+
+
+def test_modes_and_loaded_state_show_in_the_next_call():
+    model, shape = build("batch moments")
+    x = normal(*shape)
+    for mode in (True, False, True, False):
+        assert_matches(model.train(mode), x)
+    model.load_state_dict(build("batch moments")[0].state_dict())
+    assert_matches(model, x)
+
+
+def test_copies_do_not_share_running_statistics():
+    norm, x = rf.BatchNorm(3), normal(5, 3)
+    run(norm, x)
+    copies = [copy.deepcopy(norm), pickle.loads(pickle.dumps(norm))]
+    for each in copies:
+        run(each, x)
+    assert [each.num_batches_tracked for each in (norm, *copies)] == [1, 2, 2]
+
+
+def test_a_deleted_model_frees_its_device_memory(cp):
+    gc.collect()
+    used = cp.get_default_memory_pool().used_bytes()
+    model, shape = build("batch moments")
+    run(model, normal(*shape))
+    del model
+    assert cp.get_default_memory_pool().used_bytes() == used
+
+
+@pytest.mark.usefixtures("path")
+@pytest.mark.parametrize("name", SHARED)
+def test_threads_on_their_own_streams_share_a_cold_model(cp, name):
+    model, shape = build(name)
+
+    def work(seed):
+        with cp.cuda.Stream(non_blocking=True):
+            x = cp.asarray(normal(*shape, seed=seed))
+            return [model(x) for _ in range(10)][-1].get()
+
+    with ThreadPoolExecutor(4) as pool:
+        for seed, y in enumerate(list(pool.map(work, range(4)))):
+            np.testing.assert_array_equal(y, run(model, normal(*shape, seed=seed)))
+
+
+@pytest.mark.usefixtures("path")
+@pytest.mark.parametrize("name", [*SHARED, "batch moments"])
+def test_a_graph_follows_its_input_and_keeps_its_parameters(cp, name):
+    model, shape = build(name)
+    with cp.cuda.Stream(non_blocking=True) as stream:
+        x = cp.asarray(normal(*shape))
+        expected = run(model, normal(*shape, seed=1))
+        stream.begin_capture()  # also proves that a warm call does not synchronise
+        y = model(x)
+        graph = stream.end_capture()
+
+        model.load_state_dict({key: np.zeros_like(value) for key, value in model.state_dict().items()})
+        model(x)
+        bystanders = [cp.full(2**size, 7, np.int8) for size in range(9, 23)]
+        x.set(normal(*shape, seed=1))
+        graph.launch()
+        np.testing.assert_array_equal(y.get(), expected)
+        assert all((each == 7).all() for each in bystanders)
+
+
+def test_explain_names_the_path_taken(cp, path):
+    split = gpu.device_target(gpu.current_device()).split_product
+    assert ("wgmma" if split else "cuBLAS") in rf.Linear(8, 8).explain(cp.ones((2, 8), np.float32))

@@ -1,0 +1,36 @@
+"""The headline pipelines at full size, and arrays past 32-bit indices."""
+
+import numpy as np
+import pytest
+
+import rawfuse as rf
+from rawfuse.demo.workloads import HEADLINE
+from tests.models import randomised
+
+pytestmark = pytest.mark.xdist_group("large")  # one at a time, to fit the card
+
+
+@pytest.mark.parametrize("workload", HEADLINE, ids=lambda workload: workload.name)
+def test_headline(cp, needs_memory, workload):
+    needs_memory(20)
+    report = rf.check(workload.build(), cp.random.default_rng(0).random(workload.shape, np.float32))
+    assert report, report
+    assert report.error < 5e-7
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        lambda: [rf.Bias((8, 1)), rf.SiLU()],
+        lambda: [rf.GroupNorm(2, 8)],
+        lambda: [rf.Min(1)],
+        lambda: [rf.Min(2)],
+        lambda: [rf.Linear(1024, 1024), rf.Mish()],
+    ],
+)
+def test_more_than_2_to_the_32_values(cp, needs_memory, layers):
+    needs_memory(70)
+    model, x = randomised(rf.Sequential(*layers())), cp.empty((2**19 + 3, 8, 1024), np.float32)
+    x[:] = 0
+    x[-8:] = cp.random.default_rng(0).random((8, 8, 1024), np.float32)
+    cp.testing.assert_array_equal(model(x)[-8:], model(x[-8:].copy()))

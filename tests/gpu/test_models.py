@@ -1,0 +1,99 @@
+"""Every kernel against the reference."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import rawfuse as rf
+from tests.gpu.helpers import assert_matches, normal, run
+from tests.known_values import KNOWN
+from tests.models import MODELS, build, randomised
+
+pytestmark = pytest.mark.usefixtures("path")
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_model_matches_its_reference(name):
+    model, shape = build(name)
+    on_host, x = copy.deepcopy(model), normal(*shape)
+    assert_matches(model, x)
+    on_host(x)
+    for key, value in on_host.state_dict().items():
+        np.testing.assert_allclose(model.state_dict()[key], value, rtol=1e-5, atol=1e-6, err_msg=key)
+
+
+@pytest.mark.parametrize("name", KNOWN)
+def test_known_value(name):
+    model, x, expected = KNOWN[name]
+    np.testing.assert_allclose(run(model(), np.array(x, np.float32)), expected, rtol=2e-6)
+
+
+@pytest.mark.parametrize("name", ["groups of 64", "batch moments", "several blocks", "batch of images", "long rows"])
+def test_same_input_gives_the_same_bits(name):
+    model, shape = build(name)
+    first = run(model, normal(*shape))
+    for _ in range(5):
+        np.testing.assert_array_equal(run(model, normal(*shape)), first)
+
+
+@pytest.mark.parametrize("name", ["batch moments", "grown minimum", "skip round two", "a block", "middle axis"])
+def test_empty_batch_changes_nothing(name):
+    model, shape = build(name)
+    before, x = model.state_dict(), np.empty((0, *shape[1:]), np.float32)
+    assert run(model, x).shape == model.reference(x).shape
+    np.testing.assert_equal(model.state_dict(), before)
+
+
+VIEWS = {
+    "transposed": lambda a: a[:48, :60].T,
+    "sliced": lambda a: a[3:63, 5:53],
+    "stepped": lambda a: a[::2, ::2][:60, :48],
+    "flipped": lambda a: a[:60, :48][::-1, ::-1],
+    "misaligned": lambda a: a.ravel()[1 : 1 + 60 * 48].reshape(60, 48),
+    "broadcast": lambda a: np.broadcast_to(a[:60, :1], (60, 48)),
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_view_gives_what_a_copy_does(cp, view):
+    x = VIEWS[view](cp.asarray(normal(128, 128)))
+    for layer in (rf.Residual(rf.Linear(48, 48)), rf.GroupNorm(3, 48), rf.BatchNorm(48), rf.Min(1), rf.Bias(48)):
+        assert_matches(randomised(layer), x)
+
+
+def test_channels_last(cp):
+    x = cp.asarray(normal(3, 9, 10, 8)).transpose(0, 3, 1, 2)
+    assert_matches(randomised(rf.Sequential(rf.BatchNorm(8), rf.GroupNorm(2, 8))), x)
+
+
+def random_model(generator):
+    """Any layers in any order, on a ragged shape."""
+
+    def draw(shape, depth):
+        layers = []
+        for _ in range(generator.integers(1, 6)):
+            choices = [rf.SiLU(), rf.Mish(), rf.Hardtanh(-2.0, 1.5), rf.Divide(1.7)]
+            choices.append(rf.Bias(tuple(int(generator.choice([1, size])) for size in shape)))
+            choices += [rf.Linear(shape[-1], shape[-1] if depth else int(generator.integers(8, 300)))] * 3
+            if len(shape) > 1:
+                divisors = [count for count in range(1, shape[1] + 1) if shape[1] % count == 0]
+                groups = int(generator.choice([count for count in divisors if count == 1 or shape[1] >= 8 * count]))
+                choices += [rf.GroupNorm(groups, shape[1], eps=1e-2)] * 2
+                choices += [rf.BatchNorm(shape[1], eps=1e-2).train(shape[0] > 1 and generator.random() < 0.7)]
+                choices += [rf.Min(int(generator.integers(len(shape))), keepdims=depth > 0)]
+            if depth < 2:
+                choices.append(rf.Residual(*draw(shape, depth + 1)))
+            layers.append(choices[generator.integers(len(choices))])
+            shape = layers[-1].output_shape(shape)
+        return layers
+
+    shape = (int(generator.integers(8, 200)), *map(int, generator.integers(8, 70, generator.integers(1, 3))))
+    return randomised(rf.Sequential(*draw(shape, 0))), shape
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_order_of_layers(cp, seed):
+    model, shape = random_model(np.random.default_rng(seed))
+    report = rf.check(model, cp.asarray(normal(*shape)))
+    assert report, f"{model} on {shape}: {report}"

@@ -1,0 +1,123 @@
+"""The product's promise: each output within 1e-5 * (Σ|x||w| + |b|), whatever the scales, and IEEE's non-finites."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import rawfuse as rf
+from tests.gpu.helpers import normal, relative_error, run
+from tests.models import linear
+
+ROWS, COLS, DEPTH = 150, 200, 520
+
+
+def powers_of_ten(spread, *shape, seed):
+    return (10 ** np.random.default_rng(seed).uniform(-spread, spread, shape)).astype(np.float32)
+
+
+def assert_within_bound(x, weight, bias=None):
+    x, weight = np.asarray(x, np.float32), np.asarray(weight, np.float32)
+    model = linear(weight, bias)
+    bound = 1e-5 * (np.abs(x).astype(float) @ np.abs(weight).T + (0 if bias is None else np.abs(bias)))
+    excess = np.abs(run(model, x) - model.reference(x)) - bound
+    assert excess.max() <= np.finfo(np.float32).tiny  # subnormal results may flush
+
+
+@pytest.mark.usefixtures("path")
+class TestRanges:
+    @pytest.mark.parametrize("spread", [3, 6, 15])
+    def test_wide_values_everywhere(self, spread):
+        x, weight = normal(ROWS, DEPTH, seed=1), normal(COLS, DEPTH, seed=2)
+        assert_within_bound(
+            x * powers_of_ten(spread, *x.shape, seed=3), weight * powers_of_ten(spread, *weight.shape, seed=4)
+        )
+
+    @pytest.mark.parametrize("spread", [3, 4.5, 15])
+    def test_wide_rows_through_an_identity(self, spread):
+        assert_within_bound(powers_of_ten(spread, ROWS, 333, seed=1), np.eye(333))
+
+    def test_a_few_small_values_through_an_identity(self):
+        x = normal(ROWS, 333)
+        x[np.random.default_rng(1).random(x.shape) < 0.005] *= 1e-9
+        assert_within_bound(x, np.eye(333))
+
+    def test_wide_rows_through_sparse_weights(self):
+        weight = normal(COLS, DEPTH, seed=2) * (np.random.default_rng(3).random((COLS, DEPTH)) < 0.01)
+        assert_within_bound(normal(ROWS, DEPTH) * powers_of_ten(6, ROWS, DEPTH, seed=1), weight)
+
+    @pytest.mark.parametrize("exponent", range(-40, -24, 3))
+    def test_exact_subnormal_halves_beside_ordinary_ones(self, exponent):
+        # Small enough to be subnormal once packed, yet exact: all that can be lost is in the tensor cores' adder.
+        x = np.where(np.arange(64) % 2, 2.0**exponent, 2.0**-20 * np.abs(normal(ROWS, 64)))
+        weight = np.where(np.arange(64) % 2, 1, 2.0 ** (exponent + 20)) * np.abs(normal(COLS, 64, seed=1))
+        x[:, 0], weight[:, 0], weight[0] = 1, 0, 1
+        assert_within_bound(x, weight)
+
+    def test_one_hot_through_a_blur(self):
+        at = np.arange(300)
+        assert_within_bound(np.eye(300), np.exp(-((at[:, None] - at) ** 2) / 50).round(30))
+
+    def test_scaled_features(self):
+        scales = powers_of_ten(12, DEPTH, seed=3)
+        x, weight = normal(ROWS, DEPTH) * scales, normal(COLS, DEPTH, seed=1) / scales
+        assert relative_error(run(linear(weight), x), linear(weight).reference(x)) < 5e-7
+
+    def test_dead_and_decayed_weights(self):
+        x, weight = normal(ROWS, DEPTH), normal(COLS, DEPTH, seed=1)
+        weight[np.random.default_rng(2).random(weight.shape) < 0.9] *= 1e-14
+        x[:, 7], weight[:, 7], weight[5], x[9] = 1.7e18, 0, 0, 0
+        assert_within_bound(x, weight, normal(COLS, seed=3))
+
+    @pytest.mark.parametrize(("x_scale", "weight_scale"), [(1e30, 1e-30), (1e-30, 1e30), (1e-15, 1e-15), (1e17, 1e17)])
+    def test_ends_of_the_range(self, x_scale, weight_scale):
+        assert_within_bound(normal(ROWS, DEPTH) * x_scale, normal(COLS, DEPTH, seed=1) * weight_scale)
+
+    def test_non_finite_values_land_where_ieee_puts_them(self):
+        x, weight = normal(ROWS, DEPTH), normal(COLS, DEPTH, seed=1)
+        x[3, 5], x[140, 519], x[77, :2], x[20, 8] = np.inf, np.nan, (np.inf, -np.inf), 0
+        weight[199, 8], weight[60, 300], weight[4, 5] = -np.inf, np.nan, 0
+        model = linear(weight, normal(COLS, seed=2))
+        np.testing.assert_allclose(run(model, x), model.reference(x), rtol=1e-4, atol=1e-4)
+
+    @pytest.mark.parametrize("share", [0.002, 0.5])
+    def test_repairs_see_the_layers_before_and_feed_those_after(self, share):
+        x = normal(ROWS, 256) * 1e-3
+        x[np.random.default_rng(1).random(ROWS) < share, 0] = 1e12
+        x[0, 0] = 1e12
+        model = rf.Sequential(rf.Divide(1e-3), linear(np.eye(256)), rf.Hardtanh(-3.0, 3.0), rf.GroupNorm(8, 256))
+        np.testing.assert_allclose(run(model, x), model.reference(x), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("value", [1.0, 0.7, 1234.567])
+def test_long_flat_sum(value):
+    depth = 150_528
+    y = run(linear(np.full((3, depth), 1 / depth)), np.full((2, depth), value, np.float32))
+    np.testing.assert_allclose(y, value, rtol=1e-5)
+
+
+@pytest.mark.parametrize("depth", [16, 100, 256, 300, 1024, 8192])
+@pytest.mark.parametrize("positive", [False, True])
+def test_error_is_of_float32_size(cp, depth, positive):
+    x, weight = normal(512, depth), normal(512, depth, seed=1)
+    x, weight = (np.abs(x), np.abs(weight)) if positive else (x, weight)
+    exact = linear(weight).reference(x)
+    theirs = relative_error((cp.asarray(x) @ cp.asarray(weight).T).get(), exact)
+    assert relative_error(run(linear(weight), x), exact) <= max(5e-7, 2 * theirs)
+
+
+def test_cublas_ignores_cupys_tf32_switch():
+    script = """
+import cupy as cp, numpy as np, rawfuse as rf
+from rawfuse.plan import typical_target
+from rawfuse.runtime import gpu
+gpu.device_target = lambda device: typical_target("sm_80")
+cp.ones((256, 256), "f") @ cp.ones((256, 256), "f")
+layer = rf.Linear(16, 256, bias=False)
+layer.weight = np.ones((256, 16), "f")
+print(*cp.unique(layer(cp.full((256, 16), 1 + 2**-12, "f"))).tolist())
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"CUPY_TF32": "1"}, text=True)
+    assert printed.strip() == "16.00390625"
