@@ -2,6 +2,17 @@
 
 DEV u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
+DEV void prefetch(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
+
+// Lane 0's value. The compiler then knows that the warp agrees, and keeps what follows from it in uniform registers.
+DEV int uniform(int value) { return __shfl_sync(~0u, value, 0); }
+
+DEV bool elect_one() {
+  int elected;
+  asm volatile("{.reg .pred one; elect.sync _|one, ~0; selp.b32 %0, 1, 0, one;}" : "=r"(elected));
+  return elected;
+}
+
 // Completes a phase when `count` threads have arrived and all expected bytes have landed.
 struct Barrier {
   u64 state;

@@ -96,6 +96,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) pack(const __grid_constant
     }
   }
   loss = Members::sum(loss);
-  if (team == row && own == 0)
-    reinterpret_cast<RowScale*>(args.scales)[row] = {exponent, top == DEAD ? 0.f : 1 << TOP_EXPONENT, loss};
+  float safe_above = top == DEAD && loss == 0 ? -INFINITE : loss * ((1 << TOP_EXPONENT) / GUARD_TOLERANCE);
+  if (team == row && own == 0) reinterpret_cast<RowScale*>(args.scales)[row] = {exponent, safe_above};
 }

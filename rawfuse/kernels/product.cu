@@ -2,11 +2,14 @@
 // lo * hi + hi * lo + hi * hi. One persistent block on each SM works through 128 x 128 tiles, in three roles:
 //
 //   one thread       copies both operands into a ring of stages, 32 values of K each;
-//   two warpgroups   multiply 64 rows each, and leave their accumulators in a tile in shared memory;
-//   seven warps      guard that tile and run the tail on it, while the next one is being multiplied.
+//   two warpgroups   multiply 64 rows each, guard their accumulators, and leave them in a tile in shared memory;
+//   seven warps      repair that tile if need be and run the tail on it, while the next one is being multiplied.
 //
 // Tensor cores truncate as they accumulate, so sums have three levels: RUN stages on the tensor cores,
 // STAGES_PER_FLUSH in registers by plain adds, and the rest in the tile.
+//
+// With SPLIT_DEPTH there are too few tiles to fill the chip, so each block takes one slice of K of one tile. The tail
+// then only stores the raw sums, as [slice][row][col], and tail.cu does the rest.
 #include "guard.cuh"
 #include "tail.cuh"
 
@@ -19,6 +22,7 @@ struct alignas(1024) Shared {
   Stage stages[STAGES];
   float tile[TILE_ROWS * TILE_COLS];
   Barrier filled[STAGES], drained[STAGES], tile_filled, tile_drained;
+  bool settled[MMA_THREADS / 32];
 };
 static_assert(sizeof(Shared) == SHARED_BYTES);
 
@@ -31,8 +35,11 @@ struct Ring {
   }
 };
 
+DEV Index slice_of(const Args& args, Index number) { return SPLIT_DEPTH ? number / args.tiles : 0; }
+
 // Tiles run down bands of BAND tile rows, so those in flight together share their operands in L2.
 DEV Tile tile_at(Shared& shared, const Args& args, Index number) {
+  number -= slice_of(args, number) * args.tiles.value;
   Index first_row = number / args.tiles_per_band * BAND;
   u32 within = number % args.tiles_per_band, height = least<Index>(args.tile_rows - first_row, BAND);
   return Tile::at(shared.tile, args, first_row + within % height, within / height);
@@ -40,9 +47,10 @@ DEV Tile tile_at(Shared& shared, const Args& args, Index number) {
 
 DEV void copy_operands(Shared& shared, const Args& args) {
   Ring ring;
-  for (Index number = blockIdx.x; number < args.tiles; number += gridDim.x) {
+  for (Index number = blockIdx.x; number < args.tasks; number += gridDim.x) {
     Tile tile = tile_at(shared, args, number);
-    for (int block = 0; block < args.blocks; ++block, ring.advance()) {
+    int first = slice_of(args, number) * args.blocks;
+    for (int block = first; block < first + int(args.blocks); ++block, ring.advance()) {
       Stage& stage = shared.stages[ring.stage];
       Barrier& filled = shared.filled[ring.stage];
       shared.drained[ring.stage].wait(ring.parity ^ 1);
@@ -83,34 +91,37 @@ DEV void multiply_run(Shared& shared, Ring& ring, int warpgroup, float (&run)[64
   for (int i = 0; i < 64; ++i) sums[i] += landed(run[i]);
 }
 
-template <bool ADD> DEV void flush(Shared& shared, const float (&sums)[64]) {
-  Tile tile = {shared.tile};
+// Hands `use` each pair of this thread's sums, with its place in the tile.
+template <class Use> DEV void with_tile(const Tile& tile, float (&sums)[64], Use use) {
   int r = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4, c = threadIdx.x % 4 * 2;
 #pragma unroll
   for (int i = 0; i < 64; i += 2) {
     // The swizzle repeats every 8 rows and 32 columns. Saying so leaves four addresses to keep in registers.
-    Vec<2>& pair = (&tile.vector<2>(r, c + i / 4 % 4 * 8))[(i / 2 % 2 * 8 * TILE_COLS + i / 16 * 32) / 2];
-    pair = ADD ? Vec<2>{pair[0] + sums[i], pair[1] + sums[i + 1]} : Vec<2>{sums[i], sums[i + 1]};
+    Vec<2>* first = &tile.vector<2>(r, c + i / 4 % 4 * 8);
+    use(sums[i], sums[i + 1], first[(i / 2 % 2 * 8 * TILE_COLS + i / 16 * 32) / 2]);
   }
 }
 
 DEV void multiply_tiles(Shared& shared, const Args& args) {
-  int warpgroup = __shfl_sync(~0u, threadIdx.x / 128, 0);  // the shuffle tells the compiler that it is uniform
+  int warp = uniform(threadIdx.x / 32), lane = threadIdx.x % 32;
   Ring ring;
   u32 tile_parity = 0;
   float run[64];
-  for (Index number = blockIdx.x; number < args.tiles; number += gridDim.x, tile_parity ^= 1) {
+  for (Index number = blockIdx.x; number < args.tasks; number += gridDim.x, tile_parity ^= 1) {
+    Tile tile = tile_at(shared, args, number);
+    if (!SPLIT_DEPTH) prefetch_scales(args, tile, warp * 16, lane);
     for (int done = 0; done < args.blocks; done += STAGES_PER_FLUSH) {
       float sums[64] = {};
 #pragma unroll 1
       for (int left = least<int>(args.blocks - done, STAGES_PER_FLUSH); left > 0; left -= RUN)
-        multiply_run(shared, ring, warpgroup, run, sums);
-      if (done == 0) {
-        shared.tile_drained.wait(tile_parity ^ 1);
-        flush<false>(shared, sums);
-      } else {
-        flush<true>(shared, sums);
-      }
+        multiply_run(shared, ring, warp / 4, run, sums);
+
+      if (done > 0) with_tile(tile, sums, [](float& a, float& b, Vec<2> earlier) { a += earlier[0], b += earlier[1]; });
+      bool last = done + STAGES_PER_FLUSH >= args.blocks;
+      bool settled = !SPLIT_DEPTH && last && settle_in_registers(args, tile, warp * 16, lane, sums);
+      if (done == 0) shared.tile_drained.wait(tile_parity ^ 1);
+      with_tile(tile, sums, [](float a, float b, Vec<2>& place) { place = {a, b}; });
+      if (lane == 0) shared.settled[warp] = settled;
     }
     shared.tile_filled.arrive();
   }
@@ -118,10 +129,15 @@ DEV void multiply_tiles(Shared& shared, const Args& args) {
 
 DEV void finish_tiles(Shared& shared, const Args& args, int thread) {
   u32 tile_parity = 0;
-  for (Index number = blockIdx.x; number < args.tiles; number += gridDim.x, tile_parity ^= 1) {
+  for (Index number = blockIdx.x; number < args.tasks; number += gridDim.x, tile_parity ^= 1) {
+    asm volatile("" : "+r"(thread));  // or what each phase derives from it would stay in registers through all the others
     Tile tile = tile_at(shared, args, number);
     shared.tile_filled.wait(tile_parity);
-    settle(args, tile, thread);
+    if (!SPLIT_DEPTH && !__all_sync(~0u, shared.settled[thread % 8])) {
+      settle_strips(args, tile, thread, [&](int strip) { return !shared.settled[strip]; });
+      sync_tail();
+    }
+    tile.row += slice_of(args, number) * args.rows;
     run_tail(args, tile, thread);
     shared.tile_drained.arrive();
   }
@@ -143,7 +159,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) product(const __grid_co
   } else {
     shrink_registers<104>();
     int thread = threadIdx.x - MMA_THREADS;
-    if (thread < TAIL_THREADS) finish_tiles(shared, args, thread);
-    else if (thread == TAIL_THREADS) copy_operands(shared, args);
+    if (uniform(thread) < TAIL_THREADS) finish_tiles(shared, args, thread);
+    else if (elect_one()) copy_operands(shared, args);
   }
 }

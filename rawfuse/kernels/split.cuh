@@ -8,10 +8,11 @@ constexpr int TOP_EXPONENT = 15;   // scaled values are below 2^15
 constexpr int DEAD = -0x3f3f3f40;  // the shift of a column whose weights are all zero: bytes of 0xc0
 constexpr float GUARD_TOLERANCE = 0x1p-19f;
 
-struct alignas(16) RowScale {
+struct alignas(8) RowScale {
   int exponent;  // the row is 2^exponent times its packed values; as a float factor this could overflow
-  float top;     // bounds the packed values: 0 for a row of zeros
-  float loss;    // bounds the sum of what the split lost beyond float32's precision; NaN if a value is not finite
+  // What the split lost of this row cannot spoil a sum of at least this size. It is -inf for a row of zeros, whose sums
+  // are exact whatever the other operand lost, and NaN for a row that is not finite.
+  float safe_above;
 };
 
 // 0 for zero and for subnormals, which flush; 255 for infinity and NaN.

@@ -29,8 +29,10 @@ DEV void sweep(const Args& args, const Tile& tile, int thread) {
   for (int i = 0; i < VECTORS; ++i) norm_operands[i] = preload_after_norm<VECTOR>(args, col(i));
 #endif
 
+  // A warp leaves as soon as its first row is past the end.
+  int warp_row = thread / 32 * 32 / THREADS_A_ROW;
 #pragma unroll 1
-  for (int done = 0; done < tile.rows; done += ROWS_AT_ONCE) {
+  for (int done = 0; done + warp_row < tile.rows; done += ROWS_AT_ONCE) {
     int r = done + thread / THREADS_A_ROW, count = r < tile.rows ? owned : 0;
     Index row = tile.row + least(r, tile.rows - 1);
     Vec<VECTOR> held[VECTORS];
@@ -46,14 +48,17 @@ DEV void sweep(const Args& args, const Tile& tile, int thread) {
 #pragma unroll
     for (int i = 0; i < VECTORS; ++i) held[i] = after_norm(each(normaliser, held[i]), args, row, col(i), norm_operands[i]);
 #endif
-#pragma unroll
-    for (int i = 0; i < VECTORS; ++i) {
-      if (i >= count) continue;
 #if KEEP
-      store(args.result + size_t(row) * args.cols + col(i), held[i]);
+    float* result = args.result + (size_t(row) * args.cols + (tile.col + first));
+#pragma unroll
+    for (int i = 0; i < VECTORS; ++i)
+      if (i < count) store(result + i * STEP, held[i]);
 #endif
-      if (REDUCE) tile.vector<VECTOR>(r, first + i * STEP) = held[i];
-    }
+#if REDUCE
+#pragma unroll
+    for (int i = 0; i < VECTORS; ++i)
+      if (i < count) tile.vector<VECTOR>(r, first + i * STEP) = held[i];
+#endif
   }
 }
 
@@ -78,9 +83,8 @@ DEV void reduce_lines(const Args& args, const Tile& tile, int line) {
 }
 #endif
 
-// Every thread's writes to the tile must be issued before the call.
+// The tile's values must be visible to every thread.
 DEV void run_tail(const Args& args, const Tile& tile, int thread) {
-  sync_tail();
   sweep(args, tile, thread);
 #if REDUCE
   sync_tail();

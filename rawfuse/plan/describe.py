@@ -8,8 +8,11 @@ from rawfuse.plan.planner import Plan
 # A kernel's role is the first entry whose constant it has set.
 _ROLES = {
     "pack": {"": "splits the input into float16 halves"},
-    "product": {"": "split float32 product on wgmma, with its tail"},
-    "tail": {"": "the product's tail"},
+    "product": {
+        "SPLIT_DEPTH": "split float32 product on wgmma, in slices of K to fill the chip",
+        "": "split float32 product on wgmma, with its tail",
+    },
+    "tail": {"SPLIT_DEPTH": "adds the slices and runs the product's tail", "": "the product's tail"},
     "map": {"": "pointwise"},
     "normalise": {
         "EXCHANGE": "one read, with each group spread over blocks",

@@ -82,8 +82,8 @@ def _as_pointwise(layer: Layer, path: str, shape: Shape) -> Chain | None:
         named |= {name: Tensor.of(parameter) for name, parameter in layer.held.items()}
         return (Formula(origin, layer.cuda, tuple(named.items())),)
     if isinstance(layer, BatchNorm) and not layer.measures_batch:
-        operands = (*_per_channel(layer, shape, "running_mean", "running_var"), ("eps", layer.eps))
-        standardise = Formula(origin, "return (x - running_mean) * rsqrtf(running_var + eps);", operands)
+        named = {"eps": layer.eps, **dict(_per_channel(layer, shape, "running_mean", "running_var"))}
+        standardise = Formula(origin, "return (x - running_mean) * rsqrtf(running_var + eps);", tuple(named.items()))
         return (standardise, *_affine(layer, origin, shape))
     if isinstance(layer, Sequential | Residual):
         inner: Chain = ()

@@ -9,7 +9,7 @@ from rawfuse.plan.steps import Origin, Pending
 from rawfuse.plan.tiles import block_for, ceil_div, power_of_two, round_up, vector_width
 
 BLOCK_DEPTH = 32
-_ROW_SCALE_BYTES = 16
+_ROW_SCALE_BYTES = 8
 _DEAD_BYTE = 0xC0
 _LARGEST_TEAM = 512
 _QUADS = 4
@@ -32,7 +32,7 @@ class Packing:
 
     @property
     def input_bytes(self) -> int:
-        return self.scales_offset + self.rows * _ROW_SCALE_BYTES
+        return self.scales_offset + round_up(self.rows * _ROW_SCALE_BYTES, 16)
 
     @property
     def weight_bytes(self) -> int:

@@ -1,97 +1,123 @@
 """The launches of a product and its tail: on our Hopper kernel, or on cuBLAS with the same tail as a second kernel."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from rawfuse.layers.arrays import Shape
 from rawfuse.plan.addressing import View
 from rawfuse.plan.launches import Argument, Divisor, Function, Gemm, Kernel, Launch, reading
 from rawfuse.plan.memory import Address, Form, Scratch, Stored, Tensor
 from rawfuse.plan.packing import BLOCK_DEPTH, Packing
 from rawfuse.plan.schedule_map import schedule_map
-from rawfuse.plan.schedule_reduce import measuring, schedule_finish, storing
-from rawfuse.plan.steps import Measure, Normalise, Origin, Pending, Product, Reduce, Stage, origins, split_tail
+from rawfuse.plan.schedule_tail import Tail, schedule_tail
+from rawfuse.plan.steps import Pending, Product, Stage, origins
 from rawfuse.plan.target import Target
-from rawfuse.plan.tiles import TILE_COLS, WARP, ceil_div, round_up, team_for, tile_stride, vector_width
+from rawfuse.plan.tiles import TILE_COLS, WARP, ceil_div, round_up, vector_width
 
-_TILE_ROWS = 128
+_TILE_HEIGHT = 128
 _STAGES = 5
-_SHARED_BYTES = (_STAGES * 32 + 64 + 1) << 10  # the stages, the tile and the barriers: all that a block may have
+_SHARED_BYTES = (_STAGES * 32 + 64 + 1) << 10  # the stages, the tile and the barriers
 _BAND = 8
-_PRELOADED = 6  # operands of a tail that stay in registers; more would spill
 _SHALLOW_DEPTH = 256  # up to here the tensor cores' truncation would be most of the error, so runs are halved
 
-_CUBLAS_TILE_ROWS = 32
+# Splitting K, counted in stages of about half a microsecond.
+_SHORTEST_SLICE = 8
+_LEAST_SAVING = 32  # pays for one more launch
+_MOST_SLICES = 64  # they are added one after another
+_SLICED_TAIL_HEIGHT = 16  # small tiles, so that many blocks share the adding
+
+_CUBLAS_TAIL_HEIGHT = 64
 _CUBLAS_WORKSPACE_BYTES = 4 << 20
 
 
-@dataclass
-class _Tail:
-    """What kernels/tail.cuh needs, and the launches that complete its partial results."""
+@dataclass(frozen=True)
+class _Guard:
+    """What kernels/guard.cuh needs to judge the sums, and to recompute them from the original operands."""
 
-    tile_rows: int
-    tile_cols: int
-    constants: dict[str, int | str]
-    arguments: dict[str, Argument]
-    functions: dict[str, Function]
-    layers: tuple[Origin, ...]
-    finish: list[Launch] = field(default_factory=list)
+    constants: dict[str, int] = field(default_factory=dict)
+    arguments: dict[str, Argument] = field(default_factory=dict)
+    functions: dict[str, Function] = field(default_factory=dict)
 
 
 def schedule_product(
     pending: Pending, product: Product, stages: tuple[Stage, ...], result: Tensor, target: Target
 ) -> list[Launch]:
+    shape = (*pending.shape[:-1], product.weight.shape[0])
     schedule = _on_hopper if target.split_product else _on_cublas
-    return schedule(pending, product, stages, result, target)
+    return schedule(pending, product, shape, stages, result, target)
 
 
 def _on_hopper(
-    pending: Pending, product: Product, stages: tuple[Stage, ...], result: Tensor, target: Target
+    pending: Pending, product: Product, shape: Shape, stages: tuple[Stage, ...], result: Tensor, target: Target
 ) -> list[Launch]:
     view = View.last_axis(pending.shape)
     inputs, weights = Packing(view.rows, view.cols), Packing(*product.weight.shape)
     packed_input, packed_weight = Scratch(inputs.input_bytes), Stored(product.weight, Form.PACKED)
     pack = inputs.pack(pending, packed_input, weights.shifts(packed_weight), 1, origins(*pending.chain, product))
-
-    tail = _plan_tail(pending, product, stages, result, target, _TILE_ROWS)
-    tiles = tail.tile_rows * tail.tile_cols
-    run, vector = 1 if view.cols <= _SHALLOW_DEPTH else 2, vector_width(view.cols)
-    multiply = Kernel(
-        "product",
-        blocks=min(tiles, target.sm_count),
-        threads=16 * WARP,
-        constants={
-            "TAIL_THREADS": 7 * WARP,
-            "STAGES": _STAGES,
-            "SHARED_BYTES": _SHARED_BYTES,
-            "BAND": _BAND,
-            "RUN": run,
-            "DEPTH_VECTOR": vector,
-            "HAS_BIAS": product.bias is not None,
-            **tail.constants,
-        },
-        arguments={
-            "input_map": inputs.tensor_map(packed_input),
-            "weight_map": weights.tensor_map(packed_weight),
+    guard = _Guard(
+        {"DEPTH_VECTOR": vector_width(view.cols), "HAS_BIAS": product.bias is not None},
+        {
             "input_scales": inputs.scales(packed_input),
             "weight_scales": weights.scales(packed_weight),
             "weight": Tensor.of(product.weight),
             **({"bias": Tensor.of(product.bias)} if product.bias else {}),
             "depth": view.cols,
-            "blocks": round_up(inputs.padded_depth // BLOCK_DEPTH, run),
-            "tiles": tiles,
-            "tile_rows": tail.tile_rows,
-            "tiles_per_band": Divisor(_BAND * tail.tile_cols),
-            **tail.arguments,
         },
-        functions=reading(pending, view, vector) | tail.functions,
-        layers=tuple(dict.fromkeys((product.origin, *tail.layers))),
-        shared_bytes=_SHARED_BYTES,
-        arch="sm_90a",
+        reading(pending, view, vector_width(view.cols)),
     )
-    return [pack, multiply, *tail.finish]
+    blocks, run = inputs.padded_depth // BLOCK_DEPTH, 1 if view.cols <= _SHALLOW_DEPTH else 2
+
+    def multiply(tail: Tail, slices: int) -> Kernel:
+        return Kernel(
+            "product",
+            blocks=min(tail.tiles * slices, target.sm_count),
+            threads=16 * WARP,
+            constants={
+                "TAIL_THREADS": 7 * WARP,
+                "STAGES": _STAGES,
+                "SHARED_BYTES": _SHARED_BYTES,
+                "BAND": _BAND,
+                "RUN": run,
+                "SPLIT_DEPTH": slices > 1,
+                **guard.constants,
+                **tail.constants,
+            },
+            arguments={
+                "input_map": inputs.tensor_map(packed_input),
+                "weight_map": weights.tensor_map(packed_weight),
+                "blocks": round_up(ceil_div(blocks, slices), run),
+                "tasks": tail.tiles * slices,
+                "tiles": Divisor(tail.tiles),
+                "tile_rows": tail.tile_rows,
+                "tiles_per_band": Divisor(_BAND * tail.tile_cols),
+                **guard.arguments,
+                **tail.arguments,
+            },
+            functions=guard.functions | tail.functions,
+            layers=tuple(dict.fromkeys((product.origin, *tail.layers))),
+            shared_bytes=_SHARED_BYTES,
+            arch="sm_90a",
+        )
+
+    slices = _slices(ceil_div(view.rows, _TILE_HEIGHT) * ceil_div(shape[-1], TILE_COLS), blocks, run, target)
+    if slices == 1:
+        tail = schedule_tail(shape, stages, result, _TILE_HEIGHT, target)
+        return [pack, multiply(tail, 1), *tail.finish]
+    sums = Tensor.scratch((slices, *shape))
+    tail = schedule_tail(shape, stages, result, _SLICED_TAIL_HEIGHT, target)
+    guard_sums = replace(guard, arguments={**guard.arguments, "slices": slices})
+    raw = multiply(schedule_tail(shape, (), sums, _TILE_HEIGHT, target), slices)
+    return [pack, raw, _tail_kernel(tail, sums, guard_sums), *tail.finish]
+
+
+def _slices(tiles: int, blocks: int, run: int, target: Target) -> int:
+    """Into how many slices to cut K, so that a few tiles still fill the chip."""
+    most = max(1, min(target.sm_count // tiles, blocks // _SHORTEST_SLICE, _MOST_SLICES))
+    each = round_up(ceil_div(blocks, most), run)
+    return ceil_div(blocks, each) if blocks - each >= _LEAST_SAVING else 1
 
 
 def _on_cublas(
-    pending: Pending, product: Product, stages: tuple[Stage, ...], result: Tensor, target: Target
+    pending: Pending, product: Product, shape: Shape, stages: tuple[Stage, ...], result: Tensor, target: Target
 ) -> list[Launch]:
     launches: list[Launch] = []
     source = pending.source
@@ -99,57 +125,28 @@ def _on_cublas(
         source = Tensor.scratch(pending.shape)
         launches.append(schedule_map(pending, source))
 
-    tail = _plan_tail(pending, product, stages, result, target, _CUBLAS_TILE_ROWS)
-    rows, (cols, depth) = View.last_axis(pending.shape).rows, product.weight.shape
-    raw = result if tail.constants["KEEP"] else Tensor.scratch((rows, cols))
-    operands = Address(source.buffer), Address(Stored(product.weight)), Address(raw.buffer)
-    workspace = Address(Scratch(_CUBLAS_WORKSPACE_BYTES))
-    launches.append(Gemm(product.origin, *operands, workspace, _CUBLAS_WORKSPACE_BYTES, rows, cols, depth))
+    tail = schedule_tail(shape, stages, result, _CUBLAS_TAIL_HEIGHT, target)
+    sums = result if tail.constants["KEEP"] else Tensor.scratch(shape)
+    operands = Address(source.buffer), Address(Stored(product.weight)), Address(sums.buffer)
+    workspace, rows = Address(Scratch(_CUBLAS_WORKSPACE_BYTES)), View.last_axis(shape).rows
+    launches.append(Gemm(product.origin, *operands, workspace, _CUBLAS_WORKSPACE_BYTES, rows, *product.weight.shape))
     if stages:
-        constants = {"TAIL_THREADS": TILE_COLS, **tail.constants}
-        arguments = {"product": raw, "tile_cols": Divisor(tail.tile_cols), **tail.arguments}
-        tiles = tail.tile_rows * tail.tile_cols
-        launches.append(Kernel("tail", tiles, TILE_COLS, constants, arguments, tail.functions, tail.layers))
+        launches.append(_tail_kernel(tail, sums, _Guard()))
     return launches + tail.finish
 
 
-def _plan_tail(
-    pending: Pending, product: Product, stages: tuple[Stage, ...], result: Tensor, target: Target, tile_rows: int
-) -> _Tail:
-    view = View.last_axis((*pending.shape[:-1], product.weight.shape[0]))
-    chain, stage, rest = split_tail(stages)
-    chains, group, vector = {"after_product": chain}, TILE_COLS, vector_width(view.cols)
-    arguments: dict[str, Argument] = {"rows": view.rows, "cols": view.cols}
-    if isinstance(stage, Normalise):
-        group = view.cols // stage.groups
-        vector, arguments["eps"] = vector_width(group), stage.eps
-        chains["after_norm"], stage, rest = split_tail(rest)
-    if not isinstance(stage, Reduce):
-        arguments["result"] = result
-
-    tail = _Tail(
-        tile_rows=ceil_div(view.rows, tile_rows),
-        tile_cols=ceil_div(view.cols, tile_stride(group)),
+def _tail_kernel(tail: Tail, sums: Tensor, guard: _Guard) -> Kernel:
+    return Kernel(
+        "tail",
+        blocks=tail.tiles,
+        threads=TILE_COLS,
         constants={
-            "TILE_ROWS": tile_rows,
-            "TILE_STRIDE": tile_stride(group),
-            "GROUP": group,
-            "TEAM": min(team_for(group, vector, 8), 1 << group.bit_length() - 1),
-            "VECTOR": vector,
-            "NORMALISE": "after_norm" in chains,
-            "KEEP": "result" in arguments,
-            "REDUCE": stage is not None,
+            "TAIL_THREADS": TILE_COLS,
+            "SPLIT_DEPTH": "slices" in guard.arguments,
+            **guard.constants,
+            **tail.constants,
         },
-        arguments=arguments,
-        functions={name: Function(chain, view, vector, _PRELOADED // len(chains)) for name, chain in chains.items()},
-        layers=origins(*stages[: len(stages) - len(rest)]),
+        arguments={"sums": sums, "tile_cols": Divisor(tail.tile_cols), **guard.arguments, **tail.arguments},
+        functions=guard.functions | tail.functions,
+        layers=tail.layers,
     )
-    if isinstance(stage, Reduce | Measure):
-        ending = measuring(stage) if isinstance(stage, Measure) else storing(stage, split_tail(rest)[0], result)
-        along = stage.view == View.last_axis(stage.view.shape)
-        chunks, outputs = (tail.tile_cols, view.rows) if along else (tail.tile_rows, view.cols)
-        partials = ending.partials(chunks, outputs)
-        tail.constants |= {"REDUCTION": ending.reduction, "ALONG": along}
-        tail.arguments["partials"] = partials
-        tail.finish.append(schedule_finish(partials, chunks, outputs, ending, target))
-    return tail

@@ -4,6 +4,7 @@ from rawfuse.plan.memory import WIDEST_VECTOR
 
 WARP = 32
 TILE_COLS = 128
+_SECTOR_VALUES = 8
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -32,9 +33,9 @@ def tile_stride(group: int) -> int:
 def team_for(length: int, vector: int, values_each: int) -> int:
     """How many threads hold `length` values with at most `values_each` a thread.
 
-    A short run still gets enough threads to cover a 32-byte sector with one access.
+    A run of a 32-byte sector or more gets enough threads to cover a sector with one access.
     """
-    return max(power_of_two(ceil_div(length, values_each)), min(power_of_two(length // vector), 8 // vector))
+    return max(power_of_two(ceil_div(length, values_each)), _SECTOR_VALUES // vector if length >= _SECTOR_VALUES else 1)
 
 
 def block_for(team: int) -> int:

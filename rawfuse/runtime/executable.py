@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import cupy as cp
 import numpy as np
+from numpy.typing import NDArray
 
 from rawfuse.kernels import assemble
 from rawfuse.layers.arrays import DeviceArray
@@ -71,16 +72,17 @@ class Executable:
         addresses = [(at // 8, *self._locate(address)) for at, address in assembly.arguments.addresses.items()]
         maps = [(at, *self._locate(each.address), each) for at, each in assembly.arguments.tensor_maps.items()]
 
-        def launch(bases: _Bases, stream: int) -> None:
+        @lru_cache(maxsize=8)  # a loop of calls gets the same few addresses from the pool
+        def arguments(bases: _Bases) -> tuple[NDArray[np.void]]:
             data = bytearray(template)
             words = memoryview(data).cast("Q")
             for word, base, offset in addresses:
                 words[word] = bases[base] + offset
             for at, base, offset, each in maps:
                 data[at : at + 128] = tensor_maps.encode(bases[base] + offset, each.rows, each.halves)
-            function(grid, block, (np.frombuffer(data, record),), shared_mem=shared_bytes)
+            return (np.frombuffer(data, record),)
 
-        return launch
+        return lambda bases, stream: function(grid, block, arguments(bases), shared_mem=shared_bytes)
 
 
 @lru_cache(maxsize=1024)

@@ -1,0 +1,70 @@
+"""What kernels/tail.cuh needs to run the stages after a product on tiles of its result, in whichever kernel."""
+
+from dataclasses import dataclass
+
+from rawfuse.layers.arrays import Shape
+from rawfuse.plan.addressing import View
+from rawfuse.plan.launches import Argument, Function, Launch
+from rawfuse.plan.memory import Tensor
+from rawfuse.plan.schedule_reduce import measuring, schedule_finish, storing
+from rawfuse.plan.steps import Measure, Normalise, Origin, Reduce, Stage, origins, split_tail
+from rawfuse.plan.target import Target
+from rawfuse.plan.tiles import TILE_COLS, ceil_div, team_for, tile_stride, vector_width
+
+_VALUES_EACH = 8
+_PRELOADED = 6  # operands that stay in registers; more would spill
+_PRELOADED_BESIDE_A_REDUCTION = 4
+
+
+@dataclass(frozen=True)
+class Tail:
+    tile_rows: int  # how many tiles there are down the result
+    tile_cols: int  # and across it
+    constants: dict[str, int | str]
+    arguments: dict[str, Argument]
+    functions: dict[str, Function]
+    layers: tuple[Origin, ...]
+    finish: list[Launch]  # completes any partial results
+
+    @property
+    def tiles(self) -> int:
+        return self.tile_rows * self.tile_cols
+
+
+def schedule_tail(shape: Shape, stages: tuple[Stage, ...], result: Tensor, tile_height: int, target: Target) -> Tail:
+    """`shape` is the product's, and `result` is what the last of `stages` gives."""
+    view = View.last_axis(shape)
+    chain, stage, rest = split_tail(stages)
+    chains, group, vector = {"after_product": chain}, TILE_COLS, vector_width(view.cols)
+    arguments: dict[str, Argument] = {"rows": view.rows, "cols": view.cols}
+    if isinstance(stage, Normalise):
+        group = view.cols // stage.groups
+        vector, arguments["eps"] = vector_width(group), stage.eps
+        chains["after_norm"], stage, rest = split_tail(rest)
+    if not isinstance(stage, Reduce):
+        arguments["result"] = result
+
+    tile_rows, tile_cols = ceil_div(view.rows, tile_height), ceil_div(view.cols, tile_stride(group))
+    constants: dict[str, int | str] = {
+        "TILE_ROWS": tile_height,
+        "TILE_STRIDE": tile_stride(group),
+        "GROUP": group,
+        "TEAM": team_for(group, vector, _VALUES_EACH),
+        "VECTOR": vector,
+        "NORMALISE": "after_norm" in chains,
+        "KEEP": "result" in arguments,
+        "REDUCE": stage is not None,
+    }
+    finish: list[Launch] = []
+    if isinstance(stage, Reduce | Measure):
+        ending = measuring(stage) if isinstance(stage, Measure) else storing(stage, split_tail(rest)[0], result)
+        along = stage.view == View.last_axis(stage.view.shape)
+        chunks, outputs = (tile_cols, view.rows) if along else (tile_rows, view.cols)
+        arguments["partials"] = partials = ending.partials(chunks, outputs)
+        constants |= {"REDUCTION": ending.reduction, "ALONG": along}
+        finish.append(schedule_finish(partials, chunks, outputs, ending, target))
+
+    preloaded = (_PRELOADED_BESIDE_A_REDUCTION if finish else _PRELOADED) // len(chains)
+    functions = {name: Function(chain, view, vector, preloaded) for name, chain in chains.items()}
+    layers = origins(*stages[: len(stages) - len(rest)])
+    return Tail(tile_rows, tile_cols, constants, arguments, functions, layers, finish)
