@@ -46,7 +46,8 @@ def _say(text: object) -> None:
 
 def _run_on_host(workload: Workload, model: Layer) -> bool:
     _say(model.explain(workload.shape, arch="sm_90a"))
-    x = np.random.default_rng(0).random(workload.small_shape, np.float32)
+    _, channels, *rest = workload.shape
+    x = np.random.default_rng(0).random((8, channels, *(min(size, 32) for size in rest)), np.float32)
     y = model(x)
     _say(f"on NumPy: {x.shape} -> {y.shape}, mean {y.mean():.4f}, standard deviation {y.std():.4f}")
     return True

@@ -11,11 +11,10 @@ from rawfuse.layers.arrays import Shape
 
 @dataclass(frozen=True)
 class Workload:
-    """Inputs are float32, uniform in [0, 1). `small_shape` is quick on the host."""
+    """Inputs are float32, uniform in [0, 1)."""
 
     name: str
     shape: Shape
-    small_shape: Shape
     layers: Callable[[], list[Layer]]
 
     def build(self) -> Sequential:
@@ -31,26 +30,22 @@ HEADLINE = (
     Workload(
         "swish_groupnorm",
         (32768, 1024),
-        (8, 1024),
         lambda: [Linear(1024, 4096), Swish(), Bias(4096), GroupNorm(64, 4096)],
     ),
     Workload(
         "batchnorm_swish",
         (1024, 8192),
-        (8, 8192),
         lambda: [Linear(8192, 8192), BatchNorm(8192), Bias(1), Divide(1.0), Swish()],
     ),
     Workload(
         "groupnorm_min",
         (1024, 8192),
-        (8, 8192),
         lambda: [Linear(8192, 8192), GroupNorm(512, 8192), Min(1, keepdims=True), Bias((1, 8192, 1, 1))],
     ),
     Workload(
         "mish_groupnorm",
         (1024, 8192),
-        (8, 8192),
         lambda: [Linear(8192, 8192), Bias(8192), Hardtanh(), Mish(), GroupNorm(256, 8192)],
     ),
-    Workload("groupnorm_4d", (112, 64, 512, 512), (2, 64, 32, 32), lambda: [GroupNorm(8, 64)]),
+    Workload("groupnorm_4d", (112, 64, 512, 512), lambda: [GroupNorm(8, 64)]),
 )

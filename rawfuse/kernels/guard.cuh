@@ -1,6 +1,7 @@
 // Settles the split product's sums: a sum is kept, and its scaling undone, if what the split lost is small beside it.
 // Any other output is repaired. Work goes by strips, the 16 rows of a tile that one warp has accumulated.
 #include "repair.cuh"
+#include "split.cuh"
 
 constexpr int MOST_SINGLE_REPAIRS = 24;  // beyond this many in a patch, recomputing all of it is faster
 

@@ -48,7 +48,7 @@ struct Operand {
   u32 low;
 
   static DEV Operand at(const void* lines) { return {shared_address(lines) >> 4 | 1 << 16}; }
-  DEV Operand skip_halves(int count) const { return {low + count / 8}; }
+  DEV Operand skip(u32 count, u32 bytes_each) const { return {low + count * (bytes_each / 16)}; }
   DEV u64 descriptor() const { return low | 64ull << 32 | 1ull << 62; }
 };
 
@@ -70,8 +70,7 @@ DEV void wgmma(float (&d)[64], Operand a, Operand b, bool accumulate) {
 }
 
 DEV void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEV void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-template <int PENDING> DEV void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory"); }
+DEV void wgmma_finish() { asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
 
 // Keeps the compiler from reading an accumulator before the wait above it.
 DEV float landed(float& accumulator) {
@@ -82,6 +81,6 @@ DEV float landed(float& accumulator) {
 // d (16 x 8) += a (16 x 4) times b (8 x 4) transposed. A lane gives column lane % 4 of a's rows lane / 4 and
 // lane / 4 + 8, and of b's row lane / 4. d is laid out as in wgmma.
 DEV void mma_float64(double (&d)[4], double a_upper, double a_lower, double b) {
-  asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-               : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3]) : "d"(a_upper), "d"(a_lower), "d"(b));
+  asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3]) : "d"(a_upper), "d"(a_lower), "d"(b));
 }

@@ -7,7 +7,7 @@
 // GIVEN: a group outgrows the chip, and an earlier kernel has measured it.
 #include "moments.cuh"
 
-constexpr int STEP = TEAM * VECTOR, CHUNK = (IN_REGISTERS + IN_SHARED) * STEP;
+constexpr int HELD = IN_REGISTERS + IN_SHARED, STEP = TEAM * VECTOR, CHUNK = HELD * STEP;
 using Members = Team<TEAM>;
 using Vector = Vec<VECTOR>;
 static_assert(TEAM <= 32 || TEAM == THREADS);
@@ -51,12 +51,15 @@ DEV void normalise_chunk(const Args& args, Index group, Index part, bool live) {
     for (int i = 0; i < vectors; ++i) held[i] = before(held[i], args, group, col(from + i));
   };
   // Shared memory is filled through the registers, before they take their own share.
+  if constexpr (IN_SHARED > 0) {
+    constexpr int ROUNDS = ceil_div(IN_SHARED, IN_REGISTERS), AT_ONCE = ceil_div(IN_SHARED, ROUNDS ? ROUNDS : 1);
+#pragma unroll 1
+    for (int from = IN_REGISTERS; from < HELD; from += AT_ONCE) {
+      fetch(from, AT_ONCE);
 #pragma unroll
-  for (int done = 0; done < IN_SHARED; done += IN_REGISTERS) {
-    int vectors = least(IN_SHARED - done, IN_REGISTERS);
-    fetch(IN_REGISTERS + done, vectors);
-#pragma unroll
-    for (int i = 0; i < vectors; ++i) shared(IN_REGISTERS + done + i) = held[i];
+      for (int i = 0; i < AT_ONCE; ++i)
+        if (from + i < HELD) shared(from + i) = held[i];
+    }
   }
   fetch(0, IN_REGISTERS);
 
@@ -87,7 +90,7 @@ DEV void normalise_chunk(const Args& args, Index group, Index part, bool live) {
 #pragma unroll
   for (int i = 0; i < IN_REGISTERS; ++i) finish(held[i], i);
 #pragma unroll 4
-  for (int i = IN_REGISTERS; i < IN_REGISTERS + IN_SHARED; ++i) finish(shared(i), i);
+  for (int i = IN_REGISTERS; i < HELD; ++i) finish(shared(i), i);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) normalise(const __grid_constant__ Args args) {

@@ -39,6 +39,19 @@ DEV float loss_of(float v, float miss) {
   return fabsf(miss) <= 0x1p-20f * fabsf(v) ? 0.f : fabsf(miss);
 }
 
+// Four values of a row, and 0 past its end.
+DEV Vec<4> quad_at(const Args& args, Index row, Index first) {
+  Vec<4> quad;
+#pragma unroll
+  for (int part = 0; part < 4; part += DEPTH_VECTOR) {
+    Index k = least<Index>(first + part, args.depth - DEPTH_VECTOR);
+    Vec<DEPTH_VECTOR> v = before(source<DEPTH_VECTOR>(args, row, k), args, row, k);
+#pragma unroll
+    for (int i = 0; i < DEPTH_VECTOR; ++i) quad[part + i] = k == first + part ? v[i] : 0.f;
+  }
+  return quad;
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS) pack(const __grid_constant__ Args args) {
   Index team = Index(blockIdx.x) * (THREADS / TEAM) + threadIdx.x / TEAM, row = least(team, args.rows - 1);
   Index own = threadIdx.x % TEAM * 4, padded = ceil_div<Index>(args.depth, BLOCK_DEPTH) * BLOCK_DEPTH;
@@ -47,10 +60,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) pack(const __grid_constant
   Vec<4> held[QUADS];
   auto fetch = [&](Index first) {
 #pragma unroll
-    for (int i = 0; i < QUADS; ++i)
-      held[i] = quad_at<DEPTH_VECTOR>(first + i * STEP, args.depth, [&](Index k) {
-        return before(source<DEPTH_VECTOR>(args, row, k), args, row, k);
-      });
+    for (int i = 0; i < QUADS; ++i) held[i] = quad_at(args, row, first + i * STEP);
   };
   // Hands each held value of one quad to `use`, with its column's shift. A value under a dead column counts as zero.
   auto with_shifts = [&](Vec<4> quad, Index k, auto use) {

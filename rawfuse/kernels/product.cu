@@ -14,7 +14,7 @@
 #include "tail.cuh"
 
 constexpr int MMA_THREADS = 256, STAGES_PER_FLUSH = 2048 / BLOCK_DEPTH;
-static_assert(TILE_ROWS == 128 && MMA_THREADS + TAIL_THREADS + 32 == THREADS && STAGES_PER_FLUSH % RUN == 0);
+static_assert(TILE_ROWS == 128 && MMA_THREADS + TAIL_THREADS + 32 == THREADS && (RUN == 1 || RUN == 2));
 
 struct Stage { char input[TILE_ROWS][128], weight[TILE_COLS][128]; };
 
@@ -63,30 +63,33 @@ DEV void copy_operands(Shared& shared, const Args& args) {
 
 // Adds the product of the next RUN stages to `sums`. While one warpgroup adds, the other has the tensor cores.
 DEV void multiply_run(Shared& shared, Ring& ring, int warpgroup, float (&run)[64], float (&sums)[64]) {
-  u32 previous;
-  auto release = [&](u32 stage) {
-    if (threadIdx.x % 32 == 0) shared.drained[stage].arrive();
-  };
+  // All waiting comes first. While the tail competes for issue slots, a wait between products leaves the cores idle.
+  u32 stages[RUN];
 #pragma unroll
-  for (int step = 0; step < RUN; ++step, ring.advance()) {
-    Stage& stage = shared.stages[ring.stage];
-    Operand x_hi = Operand::at(stage.input[64 * warpgroup]), x_lo = x_hi.skip_halves(BLOCK_DEPTH);
-    Operand w_hi = Operand::at(stage.weight), w_lo = w_hi.skip_halves(BLOCK_DEPTH);
-    auto multiply = [&](Operand x, Operand w, bool accumulate) {
-      wgmma(run, x, w, accumulate);
-      wgmma(run, x.skip_halves(16), w.skip_halves(16), true);
-    };
-    shared.filled[ring.stage].wait(ring.parity);
-    wgmma_begin();
-    multiply(x_lo, w_hi, step > 0);  // small terms first, while there is little to truncate
-    multiply(x_hi, w_lo, true);
-    multiply(x_hi, w_hi, true);
-    wgmma_commit();
-    if (step > 0) wgmma_wait<1>(), release(previous);
-    previous = ring.stage;
+  for (u32& stage : stages) {
+    shared.filled[stage = ring.stage].wait(ring.parity);
+    ring.advance();
   }
-  wgmma_wait<0>();
-  release(previous);
+  constexpr int HI = 0, LO = 1, PART_BYTES = 2 * BLOCK_DEPTH;
+  Operand x = Operand::at(shared.stages[0].input[64 * warpgroup]), w = Operand::at(shared.stages[0].weight);
+  auto multiply = [&](int step, int x_part, int w_part, bool accumulate) {
+    Operand a = x.skip(stages[step], sizeof(Stage)).skip(x_part, PART_BYTES);
+    Operand b = w.skip(stages[step], sizeof(Stage)).skip(w_part, PART_BYTES);
+    wgmma(run, a, b, accumulate);
+    wgmma(run, a.skip(1, PART_BYTES / 2), b.skip(1, PART_BYTES / 2), true);
+  };
+
+  // The small terms come first, while there is little to truncate.
+  wgmma_begin();
+#pragma unroll
+  for (int step = 0; step < RUN; ++step) multiply(step, LO, HI, step > 0), multiply(step, HI, LO, true);
+#pragma unroll
+  for (int step = 0; step < RUN; ++step) multiply(step, HI, HI, true);
+  wgmma_finish();
+
+  // Lanes release the stages side by side.
+  u32 lane = threadIdx.x % 32;
+  if (lane < RUN) shared.drained[lane == 0 ? stages[0] : stages[RUN - 1]].arrive();
 #pragma unroll
   for (int i = 0; i < 64; ++i) sums[i] += landed(run[i]);
 }

@@ -17,15 +17,3 @@ struct alignas(8) RowScale {
 
 // 0 for zero and for subnormals, which flush; 255 for infinity and NaN.
 DEV int exponent_field(float value) { return __float_as_uint(value) >> 23 & 0xff; }
-
-// Values k to k + 3 of a row, where `fetch` gives V of them at once, and 0 past `depth`.
-template <int V, class Fetch> DEV Vec<4> quad_at(Index k, Index depth, Fetch fetch) {
-  Vec<4> quad;
-#pragma unroll
-  for (int part = 0; part < 4; part += V) {
-    Vec<V> v = fetch(least<Index>(k + part, depth - V));
-#pragma unroll
-    for (int i = 0; i < V; ++i) quad[part + i] = k + part < depth ? v[i] : 0.f;
-  }
-  return quad;
-}

@@ -163,7 +163,7 @@ class Layer(ABC):
         return self.train(False)
 
     def hold(self, name: str, parameter: Parameter) -> None:
-        self.held[name] = parameter
+        self.held = self.held | {name: parameter}  # a new dict, since a shallow copy of the layer shares the old one
         self.revision += 1
 
     def state_dict(self) -> dict[str, NDArray[Any]]:

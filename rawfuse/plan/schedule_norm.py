@@ -6,17 +6,17 @@ from rawfuse.plan.addressing import View
 from rawfuse.plan.launches import Argument, Divisor, Fill, Function, Kernel, Launch, reading
 from rawfuse.plan.memory import FLOAT_BYTES, Address, Scratch, Tensor
 from rawfuse.plan.schedule_reduce import measuring, schedule_reduce
-from rawfuse.plan.steps import Chain, Measure, Normalise, Pending, normaliser_tensors, origins
+from rawfuse.plan.steps import Chain, Measure, Normalise, Pending, flatten, normaliser_tensors, origins
 from rawfuse.plan.target import Target
-from rawfuse.plan.tiles import WARP, block_for, ceil_div, team_for, vector_width
+from rawfuse.plan.tiles import WARP, block_for, ceil_div, power_of_two, team_for, vector_width
 
 _LARGEST_REGISTER_GROUP = 16384
 
 # A large group's chunks. Three small blocks an SM keep memory busy while one of them waits for its group.
 _CHUNK_THREADS = 128
 _CHUNK_RESIDENT = 3
-_CHUNK_REGISTER_VALUES = 112
-_CHUNK_SHARED_VALUES = 144
+_CHUNK_REGISTER_VALUES = 128
+_CHUNK_SHARED_VALUES = 128  # more would fit, but loads in flight need the L1 that it would take
 _SHARED_BYTES_RESERVED = 2048  # a block's static variables, and the driver's kilobyte
 
 _BOARD_ENTRY_BYTES = 16
@@ -69,7 +69,8 @@ def schedule_norm(pending: Pending, norm: Normalise, after: Chain, result: Tenso
 
     if view.cols <= _LARGEST_REGISTER_GROUP:
         return [kernel(_in_registers(view.cols, vector))]
-    holding = _in_chunks(view.cols, vector, target)
+    formulas = len(list(flatten(pending.chain * 2 + after)))  # the first chain is compiled twice
+    holding = _in_chunks(view.cols, vector, formulas, target)
     parts = _parts(view.cols, vector, holding)
     if parts == 1:
         return [kernel(holding)]
@@ -91,11 +92,12 @@ def _in_registers(length: int, vector: int) -> _Holding:
     return _Holding(team, ceil_div(length, team * vector))
 
 
-def _in_chunks(length: int, vector: int, target: Target) -> _Holding:
+def _in_chunks(length: int, vector: int, formulas: int, target: Target) -> _Holding:
     """The fewest chunks that fit, all about the same size."""
     shared_bytes = target.shared_bytes_per_sm // _CHUNK_RESIDENT - _SHARED_BYTES_RESERVED
     most_shared = min(shared_bytes // (_CHUNK_THREADS * FLOAT_BYTES), _CHUNK_SHARED_VALUES) // vector
-    most_registers = min(_CHUNK_REGISTER_VALUES // vector, 64)  # more scalar loads than that spill their addresses
+    # Formulas are unrolled over the registers. Many of them, or many scalar loads, would spill and compile slowly.
+    most_registers = min(_CHUNK_REGISTER_VALUES // power_of_two(ceil_div(formulas, 3)) // vector, 64)
     vectors = ceil_div(length, _CHUNK_THREADS * vector)
     each = ceil_div(vectors, ceil_div(vectors, most_registers + most_shared))
     in_registers = min(each, most_registers)

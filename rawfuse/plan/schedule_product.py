@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from rawfuse.layers.arrays import Shape
 from rawfuse.plan.addressing import View
 from rawfuse.plan.launches import Argument, Divisor, Function, Gemm, Kernel, Launch, reading
-from rawfuse.plan.memory import Address, Form, Scratch, Stored, Tensor
+from rawfuse.plan.memory import WIDEST_VECTOR, Address, Form, Scratch, Stored, Tensor
 from rawfuse.plan.packing import BLOCK_DEPTH, Packing
 from rawfuse.plan.schedule_map import schedule_map
 from rawfuse.plan.schedule_tail import Tail, schedule_tail
@@ -53,8 +53,14 @@ def _on_hopper(
     inputs, weights = Packing(view.rows, view.cols), Packing(*product.weight.shape)
     packed_input, packed_weight = Scratch(inputs.input_bytes), Stored(product.weight, Form.PACKED)
     pack = inputs.pack(pending, packed_input, weights.shifts(packed_weight), 1, origins(*pending.chain, product))
+    # The operands of a chain before the product take the registers that a repair would load ahead into.
+    vector = min(vector_width(view.cols), 2 if pending.chain else WIDEST_VECTOR)
     guard = _Guard(
-        {"DEPTH_VECTOR": vector_width(view.cols), "HAS_BIAS": product.bias is not None},
+        {
+            "DEPTH_VECTOR": vector,
+            "REPAIR_VECTORS": 1 if pending.chain else WIDEST_VECTOR // vector,
+            "HAS_BIAS": product.bias is not None,
+        },
         {
             "input_scales": inputs.scales(packed_input),
             "weight_scales": weights.scales(packed_weight),
@@ -62,7 +68,7 @@ def _on_hopper(
             **({"bias": Tensor.of(product.bias)} if product.bias else {}),
             "depth": view.cols,
         },
-        reading(pending, view, vector_width(view.cols)),
+        reading(pending, view, vector),
     )
     blocks, run = inputs.padded_depth // BLOCK_DEPTH, 1 if view.cols <= _SHALLOW_DEPTH else 2
 

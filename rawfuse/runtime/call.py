@@ -11,7 +11,7 @@ import numpy as np
 from rawfuse.layers.arrays import DeviceArray, Shape
 from rawfuse.layers.base import Layer
 from rawfuse.layers.parameter import Statistic
-from rawfuse.plan import Target, plan
+from rawfuse.plan import plan
 from rawfuse.plan.memory import Stored
 from rawfuse.runtime import gpu
 from rawfuse.runtime.copies import device_copy
@@ -79,18 +79,18 @@ def _prepared(model: Layer, x: DeviceArray, device: int) -> _Call:
         return call
 
     with _preparing:
-        call = _prepare(model, x, device, gpu.device_target(device))
         if calls.revision != revision:
             calls.forget()
             calls.revision = revision
+        call = _prepare(model, x, device)
         if len(calls.prepared) >= _MOST_CALLS_KEPT:
             del calls.prepared[next(iter(calls.prepared))]
         calls.prepared[key] = call
     return call
 
 
-def _prepare(model: Layer, x: DeviceArray, device: int, target: Target) -> _Call:
-    planned = plan(model, input_tensor(model, x), target)
+def _prepare(model: Layer, x: DeviceArray, device: int) -> _Call:
+    planned = plan(model, input_tensor(model, x), gpu.device_target(device))
     buffers = (buffer for launch in planned.program.launches for buffer in launch.buffers())
     stored = {buffer: device_copy(buffer) for buffer in buffers if isinstance(buffer, Stored)}
     statistics = [(each.parameter, each.parameter.live) for each in stored if isinstance(each.parameter, Statistic)]

@@ -1,8 +1,10 @@
 import dataclasses
+import math
 
 import pytest
+from filelock import FileLock
 
-from rawfuse.plan import typical_target
+from rawfuse.plan import schedule_product, typical_target
 from rawfuse.runtime import gpu
 
 
@@ -20,7 +22,13 @@ def cp(request):
 
 @pytest.fixture(params=["native", "cublas"])
 def path(request, cp, monkeypatch):
-    """Runs a test as planned for this GPU, then as for the oldest one: cuBLAS, and little shared memory."""
+    """Runs a test as planned for this GPU, then as for the oldest one: cuBLAS, and little shared memory.
+
+    A test can also ask for a product that is always "sliced" along K, or always "whole".
+    """
+    if request.param in ("sliced", "whole"):
+        monkeypatch.setattr(schedule_product, "_LEAST_SAVING", 1 if request.param == "sliced" else math.inf)
+        monkeypatch.setattr(schedule_product, "_SHORTEST_SLICE", 1)
     if request.param == "cublas":
         sm_count = gpu.device_target(gpu.current_device()).sm_count
         oldest = dataclasses.replace(typical_target("sm_75"), sm_count=sm_count)
@@ -28,12 +36,13 @@ def path(request, cp, monkeypatch):
 
 
 @pytest.fixture
-def needs_memory(cp):
-    """Skips unless the card has this many GiB."""
+def needs_memory(cp, tmp_path_factory):
+    """Skips unless the card has this many GiB. Such tests run one at a time, also across pytest-xdist's workers."""
 
     def require(gibibytes):
         if cp.cuda.Device().mem_info[1] < gibibytes * 2**30:
             pytest.skip(f"needs a GPU with {gibibytes} GiB")
 
-    yield require
-    cp.get_default_memory_pool().free_all_blocks()
+    with FileLock(tmp_path_factory.getbasetemp().parent / "gpu-memory.lock"):
+        yield require
+        cp.get_default_memory_pool().free_all_blocks()

@@ -7,8 +7,6 @@ import rawfuse as rf
 from rawfuse.demo.workloads import HEADLINE
 from tests.models import randomised
 
-pytestmark = pytest.mark.xdist_group("large")  # one at a time, to fit the card
-
 
 @pytest.mark.parametrize("workload", HEADLINE, ids=lambda workload: workload.name)
 def test_headline(cp, needs_memory, workload):

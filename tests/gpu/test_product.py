@@ -26,6 +26,7 @@ def assert_within_bound(x, weight, bias=None):
     assert excess.max() <= np.finfo(np.float32).tiny  # subnormal results may flush
 
 
+@pytest.mark.parametrize("path", ["whole", "sliced", "cublas"], indirect=True)
 @pytest.mark.usefixtures("path")
 class TestRanges:
     @pytest.mark.parametrize("spread", [3, 6, 15])
@@ -49,12 +50,17 @@ class TestRanges:
         assert_within_bound(normal(ROWS, DEPTH) * powers_of_ten(6, ROWS, DEPTH, seed=1), weight)
 
     @pytest.mark.parametrize("exponent", range(-40, -24, 3))
-    def test_exact_subnormal_halves_beside_ordinary_ones(self, exponent):
-        # Small enough to be subnormal once packed, yet exact: all that can be lost is in the tensor cores' adder.
+    def test_subnormal_halves_beside_ordinary_ones(self, exponent):
+        # Powers of two split exactly, so only the tensor cores' adder loses any of them. The guard must cover that.
         x = np.where(np.arange(64) % 2, 2.0**exponent, 2.0**-20 * np.abs(normal(ROWS, 64)))
         weight = np.where(np.arange(64) % 2, 1, 2.0 ** (exponent + 20)) * np.abs(normal(COLS, 64, seed=1))
         x[:, 0], weight[:, 0], weight[0] = 1, 0, 1
         assert_within_bound(x, weight)
+
+    def test_repairs_in_some_tiles_of_many(self):
+        x = normal(128 * 150, 130)
+        x[np.random.default_rng(1).random(len(x)) < 0.01, 3] = 1e12
+        assert_within_bound(x, np.eye(130))
 
     def test_one_hot_through_a_blur(self):
         at = np.arange(300)
@@ -91,16 +97,18 @@ class TestRanges:
         np.testing.assert_allclose(run(model, x), model.reference(x), rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.parametrize("path", ["whole", "sliced"], indirect=True)
 @pytest.mark.parametrize("value", [1.0, 0.7, 1234.567])
-def test_long_flat_sum(value):
+def test_long_flat_sum(path, value):
     depth = 150_528
     y = run(linear(np.full((3, depth), 1 / depth)), np.full((2, depth), value, np.float32))
     np.testing.assert_allclose(y, value, rtol=1e-5)
 
 
+@pytest.mark.parametrize("path", ["whole", "native"], indirect=True)
 @pytest.mark.parametrize("depth", [16, 100, 256, 300, 1024, 8192])
 @pytest.mark.parametrize("positive", [False, True])
-def test_error_is_of_float32_size(cp, depth, positive):
+def test_error_is_of_float32_size(cp, path, depth, positive):
     x, weight = normal(512, depth), normal(512, depth, seed=1)
     x, weight = (np.abs(x), np.abs(weight)) if positive else (x, weight)
     exact = linear(weight).reference(x)

@@ -1,0 +1,57 @@
+"""rawfuse beside its peers. Each result is checked against the reference before it is timed."""
+
+import numpy as np
+import pytest
+
+from benchmarks.peers import CONTENDERS
+from rawfuse import BatchNorm, Bias, GroupNorm, Hardtanh, Linear, Min, Mish, Residual, SiLU
+from rawfuse.checking import compare
+from rawfuse.demo.timing import ROUNDS, RestingClock, calls_per_burst, seconds_per_call
+from rawfuse.demo.workloads import HEADLINE, Workload
+
+pytestmark = pytest.mark.benchmark(timer=RestingClock().read)
+
+SUSTAINED_CALLS = 1000
+
+OTHERS = (
+    Workload("ragged", (3001, 1537), lambda: [Linear(1537, 2010), Mish(), GroupNorm(67, 2010)]),
+    Workload("wide_groups", (1024, 8192), lambda: [Linear(8192, 8192), GroupNorm(16, 8192), Hardtanh(-2.0, 2.0)]),
+    Workload("residual_block", (32, 512, 768), lambda: [Residual(Linear(768, 3072), Mish(), Linear(3072, 768))]),
+    Workload("shallow", (100_000, 256), lambda: [Linear(256, 256), SiLU()]),
+    Workload("deep", (64, 100_000), lambda: [Linear(100_000, 64)]),
+    Workload("one_row", (1, 8192), lambda: [Linear(8192, 8192), SiLU()]),
+    Workload("narrow_head", (100_000, 512), lambda: [Linear(512, 10)]),
+    Workload("small", (256, 256), lambda: [Linear(256, 256), GroupNorm(8, 256), SiLU()]),
+    Workload("unet_groupnorm", (16, 320, 64, 64), lambda: [GroupNorm(32, 320), SiLU()]),
+    Workload("odd_groupnorm", (256, 96, 55, 55), lambda: [GroupNorm(32, 96)]),
+    Workload("batchnorm_4d", (32, 64, 256, 256), lambda: [BatchNorm(64)]),
+    Workload("min_middle", (32, 4096, 4095), lambda: [Min(1)]),
+    Workload("activations", (32768, 4099), lambda: [Bias(4099), Hardtanh(), Mish()]),
+)
+
+
+def check_and_time(benchmark, cp, workload, contender):
+    np.random.seed(0)
+    model, x = workload.build(), cp.random.default_rng(0).random(workload.shape, np.float32)
+    call = CONTENDERS[contender](model, x)
+    report = compare(model, x, cp.from_dlpack(call()))
+    assert report, report
+
+    benchmark.group = workload.name
+    benchmark.extra_info["error"] = report.error
+    benchmark.pedantic(call, iterations=calls_per_burst(call), rounds=ROUNDS)
+    return call
+
+
+@pytest.mark.parametrize("contender", CONTENDERS)
+@pytest.mark.parametrize("workload", HEADLINE, ids=lambda workload: workload.name)
+def test_headline(benchmark, cp, workload, contender):
+    call = check_and_time(benchmark, cp, workload, contender)
+    if contender in ("rawfuse", "torch_graph"):
+        benchmark.extra_info["sustained_seconds"] = seconds_per_call(call, SUSTAINED_CALLS)
+
+
+@pytest.mark.parametrize("contender", CONTENDERS)
+@pytest.mark.parametrize("workload", OTHERS, ids=lambda workload: workload.name)
+def test_other(benchmark, cp, workload, contender):
+    check_and_time(benchmark, cp, workload, contender)

@@ -1,0 +1,50 @@
+"""NVRTC builds every planned kernel for each kind of GPU. Needs none."""
+
+import pytest
+
+import rawfuse as rf
+from rawfuse.demo.workloads import HEADLINE
+from rawfuse.plan import plan, typical_target
+from rawfuse.plan.launches import Kernel
+from rawfuse.plan.packing import Packing
+from tests import models
+from tests.compile.nvrtc import build
+
+ARCHITECTURES = ["sm_75", "sm_80", "sm_90a", "sm_120"]
+
+
+def assert_builds(kernels, arch):
+    for kernel in kernels:
+        built = build(kernel, arch)
+        assert built.cubin.startswith(b"\x7fELF")
+        assert "warning" not in built.log
+        # An SM must hold as many blocks as the plan counts on, each with the driver's kilobyte.
+        shared_bytes = built.static_shared_bytes + kernel.shared_bytes + 1024
+        assert shared_bytes * kernel.constants.get("RESIDENT", 1) <= typical_target(arch).shared_bytes_per_sm
+        if kernel.name == "product":
+            assert built.spilled_bytes == 0
+            assert "Potential Performance Loss" not in built.log  # a serialised wgmma, or an ignored setmaxnreg
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("workload", HEADLINE, ids=lambda workload: workload.name)
+def test_headline(workload, arch):
+    assert_builds(plan(workload.build(), workload.shape, typical_target(arch)).kernels, arch)
+
+
+@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("name", models.MODELS)
+def test_model(name, arch):
+    assert_builds(plan(*models.build(name), typical_target(arch)).kernels, arch)
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_90a"])
+def test_64_bit_indices(arch):
+    model = rf.Sequential(rf.GroupNorm(1, 8), rf.BatchNorm(8), rf.Linear(8192, 512), rf.Bias((2, 1, 1, 1)))
+    kernels = plan(model, (2**20, 8, 8192), typical_target(arch)).kernels
+    assert {"normalise", "reduce", "map"} <= {kernel.name for kernel in kernels if kernel.wide_index}
+    assert_builds(kernels, arch)
+
+
+def test_weight_packing():
+    assert_builds([launch for launch in Packing(100, 999).pack_weights() if isinstance(launch, Kernel)], "sm_90a")

@@ -1,0 +1,64 @@
+"""The NumPy path against values worked out by hand."""
+
+import numpy as np
+import pytest
+
+import rawfuse as rf
+from tests.known_values import KNOWN
+from tests.models import MODELS, build
+
+
+@pytest.mark.parametrize("name", KNOWN)
+def test_known_value(name):
+    model, x, expected = KNOWN[name]
+    np.testing.assert_allclose(model()(np.array(x, np.float32)), expected, rtol=2e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_call_keeps_the_dtype_and_the_reference_is_float64(dtype):
+    x = np.array([1, 2], dtype)
+    np.testing.assert_array_equal(rf.Divide(3)(x), np.array([1 / 3, 2 / 3], dtype), strict=True)
+    np.testing.assert_array_equal(rf.Divide(3).reference(x), np.array([1 / 3, 2 / 3]), strict=True)
+
+
+def test_a_result_is_never_the_input_unless_asked():
+    x = np.array([2.0, 4.0])
+    assert not np.shares_memory(rf.Sequential()(x), x)
+    assert rf.Divide(2)(x, out=x) is x
+    assert x.tolist() == [1, 2]
+
+
+def test_training_updates_running_statistics_and_the_reference_does_not():
+    norm, x = rf.BatchNorm(1), np.float32([[1], [2], [3], [4]])
+    norm.reference(x)
+    assert (norm.running_mean, norm.running_var, norm.num_batches_tracked) == (0, 1, 0)
+    norm(x)
+    np.testing.assert_allclose([*norm.running_mean, *norm.running_var], [0.25, 1.066667], rtol=1e-6)
+    norm.eval()(x)
+    assert norm.num_batches_tracked == 1
+
+
+def test_no_momentum_is_the_plain_average():
+    norm = rf.BatchNorm(1, momentum=None)
+    norm(np.float32([[0], [2]]))
+    norm(np.float32([[4], [8]]))
+    assert (norm.running_mean, norm.running_var, norm.num_batches_tracked) == (3.5, 5, 2)
+
+
+def test_without_running_statistics_eval_measures_the_batch():
+    norm = rf.BatchNorm(1, eps=0.0, track_running_stats=False).eval()
+    assert norm(np.float32([[3], [7]])).tolist() == [[-1], [1]]
+    assert norm.running_mean is None
+
+
+def test_an_empty_batch_changes_nothing():
+    model, shape = build("group then batch")
+    before = model.state_dict()
+    assert model(np.empty((0, *shape[1:]), np.float32)).shape == (0, 9)
+    np.testing.assert_equal(model.state_dict(), before)
+
+
+@pytest.mark.parametrize("name", [name for name, (shape, _) in MODELS.items() if np.prod(shape) < 1e6])
+def test_output_shape_is_the_shape_that_numpy_gives(name):
+    model, shape = build(name)
+    assert np.shape(model.forward(np.ones(shape))) == model.output_shape(shape)
