@@ -54,6 +54,7 @@ OTHERS = {
     "registers and shared memory": ((3, 4, 80, 120), lambda: [GroupNorm(2, 4)]),
     "several blocks": ((5, 6, 200, 202), lambda: [Mish(), GroupNorm(2, 6), SiLU()]),
     "several blocks, odd": ((3, 3, 40001), lambda: [GroupNorm(1, 3)]),
+    "several blocks, plain": ((4, 2, 100_000), lambda: [GroupNorm(1, 2)]),
     "beyond the chip": ((2, 2, 7_000_002), lambda: [GroupNorm(1, 2), SiLU()]),
     "batch of rows": ((5000, 36), lambda: [BatchNorm(36), Mish()]),
     "small batch": ((2, 1001), lambda: [Bias((2, 1)), BatchNorm(1001, affine=False, track_running_stats=False)]),

@@ -11,6 +11,7 @@ constexpr int OUTPUTS_EACH = ALONG ? 1 : VECTOR, VALUES_EACH = ALONG ? VECTOR : 
 constexpr int STEP = TEAM * VALUES_EACH;
 using Members = Team<TEAM, ALONG ? 1 : TEAMS>;
 static_assert(!ALONG || TEAM <= 32 || TEAM == THREADS);
+static_assert(sizeof(REDUCTION) == PARTIAL_BYTES);
 
 // Merges this thread's share of [at, end) into its results.
 DEV void gather(const Args& args, Index output, Index at, Index end, REDUCTION (&results)[OUTPUTS_EACH]) {

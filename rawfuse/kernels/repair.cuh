@@ -1,6 +1,6 @@
-// Recomputes outputs of the split product from the original operands, a warp at a time. In float64 neither a wide range
-// nor a long sum loses anything, and non-finite values behave as IEEE says.
-// Both loops wait on memory, so they unroll to load REPAIR_VECTORS at once, as far as the registers allow.
+// Recomputes outputs of the split product from the original operands, a warp at a time. Neither a wide range nor a long
+// sum loses anything here, and non-finite values behave as IEEE says.
+// Both loops wait on memory, so they load ahead in proportion to REPAIR_VECTORS, as far as the registers allow.
 #include "hopper.cuh"
 #include "team.cuh"
 #include "tile.cuh"
@@ -8,26 +8,37 @@
 constexpr int PATCH_ROWS = 16, PATCH_COLS = 32;
 using DepthVector = Vec<DEPTH_VECTOR>;
 
+// `fetch` at k, or zeros past the end. Clamping, unlike a branch, lets loads overlap.
+template <class Fetch> DEV DepthVector within_depth(const Args& args, Index k, Fetch fetch) {
+  return each([&](float value) { return k < args.depth ? value : 0.f; }, fetch(least<Index>(k, args.depth - DEPTH_VECTOR)));
+}
+
 DEV DepthVector input_at(const Args& args, Index row, Index k) {
-  return before(source<DEPTH_VECTOR>(args, row, k), args, row, k);
+  return within_depth(args, k, [&](Index k) { return before(source<DEPTH_VECTOR>(args, row, k), args, row, k); });
 }
 
 DEV DepthVector weight_at(const Args& args, Index col, Index k) {
-  return load<DEPTH_VECTOR>(args.weight + size_t(col) * args.depth + k);
+  return within_depth(args, k, [&](Index k) { return load<DEPTH_VECTOR>(args.weight + size_t(col) * args.depth + k); });
 }
 
-// The lanes share one dot product.
+// The lanes share one dot product. Short sums are float32, because float64 has to queue behind wgmma.
 DEV void repair_output(const Args& args, const Tile& tile, int r, int c, int lane) {
-  constexpr int UNROLL = 4 * REPAIR_VECTORS;
+  constexpr int STEP = 32 * DEPTH_VECTOR, BATCH = 4 * REPAIR_VECTORS;
   double sum = 0;
-#pragma unroll UNROLL
-  for (Index k = lane * DEPTH_VECTOR; k < args.depth; k += 32 * DEPTH_VECTOR) {
-    DepthVector x = input_at(args, tile.row + r, k), w = weight_at(args, tile.col + c, k);
+#pragma unroll 1
+  for (Index done = 0; done < args.depth; done += BATCH * STEP) {
+    float part = 0;
 #pragma unroll
-    for (int i = 0; i < DEPTH_VECTOR; ++i) sum = fma(double(x[i]), double(w[i]), sum);
+    for (int step = 0; step < BATCH; ++step) {
+      Index k = done + step * STEP + lane * DEPTH_VECTOR;
+      DepthVector x = input_at(args, tile.row + r, k), w = weight_at(args, tile.col + c, k);
+#pragma unroll
+      for (int i = 0; i < DEPTH_VECTOR; ++i) part = fmaf(x[i], w[i], part);
+    }
+    sum += part;
   }
-  sum = Team<32>::sum(sum);
-  if (lane == 0) tile(r, c) = sum;
+  float total = Team<32>::sum(float(sum));
+  if (lane == 0) tile(r, c) = total;
 }
 
 // A small matrix product on the float64 tensor cores. The order of K is free, so each lane loads a vector of neighbours.
@@ -38,14 +49,13 @@ DEV void repair_patch(const Args& args, const Tile& tile, int top, int left, int
   double sums[PATCH_COLS / 8][4] = {};
 #pragma unroll UNROLL
   for (Index done = 0; done < args.depth; done += 4 * DEPTH_VECTOR) {
-    Index wanted = done + lane % 4 * DEPTH_VECTOR, k = least<Index>(wanted, args.depth - DEPTH_VECTOR);
-    auto masked = [&](float value) { return k == wanted ? value : 0.f; };
+    Index k = done + lane % 4 * DEPTH_VECTOR;
     DepthVector upper = input_at(args, row(0), k), lower = input_at(args, row(8), k);
 #pragma unroll
     for (int j = 0; j < PATCH_COLS / 8; ++j) {
       DepthVector w = weight_at(args, col(8 * j), k);
 #pragma unroll
-      for (int i = 0; i < DEPTH_VECTOR; ++i) mma_float64(sums[j], masked(upper[i]), masked(lower[i]), masked(w[i]));
+      for (int i = 0; i < DEPTH_VECTOR; ++i) mma_float64(sums[j], upper[i], lower[i], w[i]);
     }
   }
 #pragma unroll

@@ -71,11 +71,14 @@ class View:
     def transposed(self) -> Self:
         return type(self)(self.shape, self.row_axes, self.groups)
 
+    def strides(self, tensor: Tensor) -> tuple[int, ...]:
+        """Those of `tensor`, broadcast to this view, for each of `sizes`."""
+        strides = tensor.strides_in(self.shape)
+        return strides if self.groups is None else (strides[0], strides[1] * self.sizes[2], *strides[1:])
+
     def access(self, tensor: Tensor, vector: int) -> Access:
         """How to read `tensor`, broadcast to this view, `vector` columns at a time from a multiple of `vector`."""
-        sizes, strides = self.sizes, tensor.strides_in(self.shape)
-        if self.groups is not None:
-            strides = (strides[0], strides[1] * sizes[2], *strides[1:])
+        sizes, strides = self.sizes, self.strides(tensor)
         row_runs = _runs((sizes[axis], strides[axis]) for axis in self.row_axes)
         col_runs = _runs((sizes[axis], strides[axis]) for axis in self.col_axes)
         terms = (*_terms("row", row_runs), *_terms("col", col_runs))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rawfuse.plan.addressing import View
 from rawfuse.plan.launches import Argument, Divisor, Fill, Function, Kernel, Launch, reading
-from rawfuse.plan.memory import FLOAT_BYTES, Address, Scratch, Tensor
+from rawfuse.plan.memory import FLOAT_BYTES, WIDEST_VECTOR, Address, Scratch, Tensor
 from rawfuse.plan.schedule_reduce import measuring, schedule_reduce
 from rawfuse.plan.steps import Chain, Measure, Normalise, Pending, flatten, normaliser_tensors, origins
 from rawfuse.plan.target import Target
@@ -12,11 +12,6 @@ from rawfuse.plan.tiles import WARP, block_for, ceil_div, power_of_two, team_for
 
 _LARGEST_REGISTER_GROUP = 16384
 
-# A large group's chunks. Three small blocks an SM keep memory busy while one of them waits for its group.
-_CHUNK_THREADS = 128
-_CHUNK_RESIDENT = 3
-_CHUNK_REGISTER_VALUES = 128
-_CHUNK_SHARED_VALUES = 128  # more would fit, but loads in flight need the L1 that it would take
 _SHARED_BYTES_RESERVED = 2048  # a block's static variables, and the driver's kilobyte
 
 _BOARD_ENTRY_BYTES = 16
@@ -29,7 +24,13 @@ class _Holding:
     team: int
     in_registers: int
     in_shared: int = 0
-    resident: int = 1
+    resident: int = 1  # blocks an SM
+
+
+# The most that a block holds of a large group, in single values. Several blocks an SM keep memory busy while one waits
+# for its group. More would fit in shared memory, but loads in flight need the L1 that it would take.
+_FEW_WARPS = _Holding(team=128, in_registers=128, in_shared=128, resident=3)  # the faster with little arithmetic
+_MORE_WARPS = _Holding(team=256, in_registers=64, in_shared=96, resident=2)
 
 
 def schedule_norm(pending: Pending, norm: Normalise, after: Chain, result: Tensor, target: Target) -> list[Launch]:
@@ -94,11 +95,12 @@ def _in_registers(length: int, vector: int) -> _Holding:
 
 def _in_chunks(length: int, vector: int, formulas: int, target: Target) -> _Holding:
     """The fewest chunks that fit, all about the same size."""
-    shared_bytes = target.shared_bytes_per_sm // _CHUNK_RESIDENT - _SHARED_BYTES_RESERVED
-    most_shared = min(shared_bytes // (_CHUNK_THREADS * FLOAT_BYTES), _CHUNK_SHARED_VALUES) // vector
-    # Formulas are unrolled over the registers. Many of them, or many scalar loads, would spill and compile slowly.
-    most_registers = min(_CHUNK_REGISTER_VALUES // power_of_two(ceil_div(formulas, 3)) // vector, 64)
-    vectors = ceil_div(length, _CHUNK_THREADS * vector)
+    budget = _FEW_WARPS if formulas <= 1 and vector == WIDEST_VECTOR else _MORE_WARPS
+    shared_bytes = target.shared_bytes_per_sm // budget.resident - _SHARED_BYTES_RESERVED
+    most_shared = min(shared_bytes // (budget.team * FLOAT_BYTES), budget.in_shared) // vector
+    # Formulas are unrolled over the registers. Too many of both would spill, and compile slowly.
+    most_registers = budget.in_registers // power_of_two(ceil_div(formulas, 6)) // vector
+    vectors = ceil_div(length, budget.team * vector)
     each = ceil_div(vectors, ceil_div(vectors, most_registers + most_shared))
     in_registers = min(each, most_registers)
-    return _Holding(_CHUNK_THREADS, in_registers, each - in_registers, _CHUNK_RESIDENT)
+    return _Holding(budget.team, in_registers, each - in_registers, budget.resident)

@@ -1,7 +1,7 @@
 """The launches of a reduction or a measurement: one kernel, and a second if the first leaves partial results."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from rawfuse.plan.addressing import View
@@ -13,6 +13,8 @@ from rawfuse.plan.tiles import WARP, ceil_div, power_of_two, round_up, vector_wi
 
 _THREADS = 256
 _THREADS_WANTED_PER_SM = 4096  # a few waves, so that the last one is a small part of the work
+_BATCH = {4: 8, 2: 16, 1: 16}  # by the vector's width
+_ROW_SEGMENT = 128  # neighbouring outputs that a block takes, so that it reads whole lines
 _PARTIAL_BYTES = {"Minimum": 4, "Moments": 32}
 
 
@@ -47,85 +49,99 @@ def measuring(measure: Measure) -> Ending:
     return Ending("Moments", (measure.origin,), {"TO_NORMALISERS": 1, "TRACK": running is not None}, arguments)
 
 
+@dataclass(frozen=True)
+class _Teams:
+    """How threads share a reduction. kernels/reduce.cu explains `along`."""
+
+    size: int
+    along: bool = False
+    vector: int = 1
+    batch: int = 1  # vectors that a thread loads at once
+
+    def per_chunk(self, outputs: int) -> int:
+        return outputs if self.along else outputs // self.vector
+
+    @property
+    def values_at_once(self) -> int:
+        """Of each output."""
+        return self.size * self.batch * (self.vector if self.along else 1)
+
+
 def schedule_reduce(pending: Pending, reduced: View, ending: Ending, target: Target) -> list[Launch]:
     """Reduces the columns of `reduced`."""
     outputs, length = reduced.rows, reduced.cols
-    long_axes = [axis for axis, size in enumerate(reduced.sizes) if size > 1]
-    run = math.prod(reduced.sizes[axis] for axis in takewhile(reduced.col_axes.__contains__, reversed(long_axes)))
-    along = run > 1
-    if along:
-        vector = vector_width(length)
-        teams_per_chunk, values_each, batch = outputs, vector, 32 // max(vector, 2)
-        team = power_of_two(ceil_div(length, batch * vector))
-        if run < WARP:  # a larger team would leave the run, and its neighbours would share no sector
-            team = min(team, power_of_two(ceil_div(run, vector)))
-        team = _THREADS if team >= _THREADS else min(team, WARP)
-    else:
-        vector = vector_width(outputs)
-        teams_per_chunk, values_each, batch = outputs // vector, 1, 8 if vector == 4 else 16
-        side_by_side = min(power_of_two(teams_per_chunk), 128 // vector)
-        team = min(_THREADS // side_by_side, power_of_two(ceil_div(length, batch)))
-    batch = min(batch, power_of_two(ceil_div(length, team * values_each)))
-
-    round_length = team * values_each * batch
-    wanted_chunks = ceil_div(target.sm_count * _THREADS_WANTED_PER_SM, teams_per_chunk * team)
-    chunk_length = max(round_up(ceil_div(length, wanted_chunks), round_length), 4 * round_length)
+    run = _innermost_run(reduced, pending.source)
+    teams = _teams_along(length, run) if run > 1 else _teams_across(length, outputs)
+    wanted_chunks = ceil_div(target.sm_count * _THREADS_WANTED_PER_SM, teams.per_chunk(outputs) * teams.size)
+    chunk_length = max(round_up(ceil_div(length, wanted_chunks), teams.values_at_once), 4 * teams.values_at_once)
     chunks = ceil_div(length, chunk_length)
 
-    last = ending
+    finish: list[Launch] = []
     if chunks > 1:
         partials = ending.partials(chunks, outputs)
-        last = Ending(ending.reduction, ending.layers[:1], {"TO_PARTIALS": 1}, {"partials": partials})
-    first = _kernel(
-        last,
-        _Work(outputs, length, chunk_length, teams_per_chunk, team),
-        {"ALONG": along, "VECTOR": vector, "BATCH": batch},
-        functions=reading(pending, reduced if along else reduced.transposed(), vector),
-        layers=origins(*pending.chain),
-    )
-    return [first, schedule_finish(partials, chunks, outputs, ending, target)] if chunks > 1 else [first]
+        finish.append(schedule_finish(partials, chunks, outputs, ending, target))
+        ending = Ending(ending.reduction, ending.layers[:1], {"TO_PARTIALS": 1}, {"partials": partials})
+    kernel = _kernel(teams, outputs, length, chunk_length, ending)
+    reads = reading(pending, reduced if teams.along else reduced.transposed(), teams.vector)
+    layers = (*origins(*pending.chain), *kernel.layers)
+    return [replace(kernel, functions={**reads, **kernel.functions}, layers=layers), *finish]
 
 
 def schedule_finish(partials: Address, chunks: int, outputs: int, ending: Ending, target: Target) -> Kernel:
     """Merges the `chunks` partial results of each output."""
     # Two sizes of team are enough, and keep a new batch size from needing a new kernel.
-    team = _THREADS if chunks > 256 and outputs < target.sm_count * 16 else 8
-    constants = {"ALONG": 0, "VECTOR": 1, "FROM_PARTIALS": 1}
-    return _kernel(ending, _Work(outputs, chunks, chunks, outputs, team), constants, arguments={"partials": partials})
+    teams = _Teams(_THREADS if chunks > _THREADS and outputs < target.sm_count * 16 else 8)
+    constants, arguments = ending.constants | {"FROM_PARTIALS": 1}, ending.arguments | {"partials": partials}
+    return _kernel(teams, outputs, chunks, chunks, replace(ending, constants=constants, arguments=arguments))
 
 
-@dataclass(frozen=True)
-class _Work:
-    outputs: int
-    length: int
-    chunk_length: int
-    teams_per_chunk: int
-    team: int
+def _innermost_run(reduced: View, source: Tensor) -> int:
+    """How many values of one output follow each other in memory."""
+    sizes, strides = reduced.sizes, reduced.strides(source)
+    long_axes = [axis for axis in reversed(range(len(sizes))) if sizes[axis] > 1]
+    inner_first = sorted(long_axes, key=lambda axis: abs(strides[axis]) or math.inf)
+    return math.prod(sizes[axis] for axis in takewhile(lambda axis: axis in reduced.col_axes, inner_first))
 
 
-def _kernel(
-    ending: Ending,
-    work: _Work,
-    constants: dict[str, int],
-    arguments: dict[str, Argument] | None = None,
-    functions: dict[str, Function] | None = None,
-    layers: tuple[Origin, ...] = (),
-) -> Kernel:
-    chunks = ceil_div(work.length, work.chunk_length)
+def _teams_along(length: int, run: int) -> _Teams:
+    vector = vector_width(run)
+    size = power_of_two(ceil_div(length, _BATCH[vector] * vector))
+    if run < WARP:  # a larger team would leave the run, and its neighbours would share no sector
+        size = min(size, power_of_two(run // vector))
+    size = _THREADS if size >= _THREADS else min(size, WARP)
+    return _Teams(size, True, vector, min(_BATCH[vector], power_of_two(ceil_div(length, size * vector))))
+
+
+def _teams_across(length: int, outputs: int) -> _Teams:
+    vector = vector_width(outputs)
+    side_by_side = min(power_of_two(outputs // vector), _ROW_SEGMENT // vector)
+    size = min(_THREADS // side_by_side, power_of_two(ceil_div(length, _BATCH[vector])))
+    return _Teams(size, False, vector, min(_BATCH[vector], power_of_two(ceil_div(length, size))))
+
+
+def _kernel(teams: _Teams, outputs: int, length: int, chunk_length: int, ending: Ending) -> Kernel:
+    chunks = ceil_div(length, chunk_length)
     return Kernel(
         "reduce",
-        blocks=ceil_div(chunks * work.teams_per_chunk * work.team, _THREADS),
+        blocks=ceil_div(chunks * teams.per_chunk(outputs) * teams.size, _THREADS),
         threads=_THREADS,
-        constants={"REDUCTION": ending.reduction, "TEAM": work.team, **constants, **ending.constants},
+        constants={
+            "REDUCTION": ending.reduction,
+            "TEAM": teams.size,
+            "ALONG": teams.along,
+            "VECTOR": teams.vector,
+            "BATCH": teams.batch,
+            "PARTIAL_BYTES": _PARTIAL_BYTES[ending.reduction],
+            **ending.constants,
+        },
         arguments={
-            "outputs": work.outputs,
-            "length": work.length,
+            "outputs": outputs,
+            "length": length,
             "chunks": chunks,
-            "chunk_length": work.chunk_length,
-            "teams_per_chunk": Divisor(work.teams_per_chunk),
-            **(arguments or {}),
+            "chunk_length": chunk_length,
+            "teams_per_chunk": Divisor(teams.per_chunk(outputs)),
             **ending.arguments,
         },
-        functions=(functions or {}) | ending.functions,
-        layers=layers + ending.layers,
+        functions=ending.functions,
+        layers=ending.layers,
     )
