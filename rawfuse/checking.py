@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from rawfuse.layers.arrays import DeviceArray, Floats, on_device
 from rawfuse.layers.base import Layer
 from rawfuse.layers.containers import Sequential
+from rawfuse.layers.sampling import choose_sample
 from rawfuse.plan import Plan, plan
 from rawfuse.plan.steps import origins
 from rawfuse.runtime import gpu
 from rawfuse.runtime.layout import input_tensor
 
-TOLERANCE = 1e-4  # for float32, of |reference| plus the reference's root mean square
+TOLERANCE = 1e-4  # for float32, of |reference| plus the typical size of its neighbours
 LARGEST_WHOLE_CHECK = 1 << 22  # values in any step's input or result
 
 
@@ -43,20 +44,11 @@ class Report:
         return "; ".join(parts)
 
 
-@dataclass(frozen=True)
-class Sample:
-    """`model` turns the slices `indices` of the input's `input_axis` into those of the result's `output_axis`."""
-
-    model: Layer
-    indices: NDArray[np.intp]
-    input_axis: int
-    output_axis: int
-
-
 def check(model: Layer, x: Any) -> Report:
     """Runs the kernels on `x`, a CuPy or NumPy array, and compares with the reference. Changes no state.
 
-    An output matches if it is within TOLERANCE * (|reference| + rms(reference)), or is the same NaN or infinity.
+    An output matches if it is within TOLERANCE * (|reference| + typical), or is the same NaN or infinity.
+    `typical` is the largest 90th percentile of |reference| along any axis through that output.
     On a large input the kernels run whole, and the reference on a sample of the rows or channels.
     """
     model.require_floats(x)
@@ -81,35 +73,29 @@ def compare(model: Layer, x: DeviceArray, y: DeviceArray) -> Report:
     if not (sample := choose_sample(model, x.shape, LARGEST_WHOLE_CHECK / max(largest, 1))):
         return judge(y.get(), model.reference(x))
     with x.device:
-        x_slices, y_slices = x.take(sample.indices, sample.input_axis), y.take(sample.indices, sample.output_axis)
-    size, axis = x.shape[sample.input_axis], sample.input_axis + x.ndim
-    text = f"{len(sample.indices)} of the {size} slices of the input's axis {axis}"
+        y_slices = y.take(sample.indices, sample.output_axis)
+        x_slices = x if sample.input_axis is None else x.take(sample.indices, sample.input_axis)
+    axis = sample.output_axis + y.ndim
+    text = f"{len(sample.indices)} of the {y.shape[axis]} slices of the result's axis {axis}"
     return replace(judge(y_slices.get(), sample.model.reference(x_slices)), sample=text)
-
-
-def choose_sample(model: Layer, shape: tuple[int, ...], share: float) -> Sample | None:
-    """About `share` of the first axis whose slices the model keeps apart, with both ends. None to check it all."""
-    for axis in range(-len(shape), 0):
-        count = max(2, int(shape[axis] * share))
-        if count < shape[axis]:
-            inner = np.random.default_rng(0).choice(shape[axis] - 2, count - 2, replace=False) + 1
-            indices = np.sort(np.concatenate([[0, shape[axis] - 1], inner]))
-            if narrowed := model.narrow(shape, axis, indices):
-                return Sample(narrowed[0], indices, axis, narrowed[1])
-    return None
 
 
 def judge(y: NDArray[np.float32], reference: Floats) -> Report:
     with np.errstate(all="ignore"):
         rounded = reference.astype(np.float32)
         finite = np.isfinite(rounded)
-        size = float(np.linalg.norm(reference[finite]))
-        floor = TOLERANCE * size / math.sqrt(max(finite.sum(), 1)) + float(np.finfo(np.float32).tiny)
-        matches = np.isclose(
-            y.astype(np.float64), np.where(finite, reference, rounded), TOLERANCE, floor, equal_nan=True
-        )
-        distance = float(np.linalg.norm(y[finite] - reference[finite]))
-    return Report(y.size, int(y.size - matches.sum()), distance / size if size else distance)
+        floor = TOLERANCE * _typical_size(np.where(finite, np.abs(reference), 0)) + np.finfo(np.float32).tiny
+        matches = np.isclose(y, np.where(finite, reference, rounded), TOLERANCE, floor, equal_nan=True)
+        size, distance = np.linalg.norm(reference[finite]), np.linalg.norm(y[finite] - reference[finite])
+    return Report(y.size, int(y.size - matches.sum()), float(distance / size if size else distance))
+
+
+def _typical_size(sizes: Floats) -> Floats:
+    """What an output near zero is measured against. A quantile, so that a few huge outputs excuse no others."""
+    typical = np.zeros_like(sizes)
+    for axis in range(sizes.ndim if sizes.size else 0):
+        typical = np.maximum(typical, np.quantile(sizes, 0.9, axis, keepdims=True, method="lower"))
+    return typical
 
 
 def _plan(model: Layer, x: DeviceArray) -> Plan:

@@ -35,6 +35,7 @@ PRODUCTS = {
     ),
     "batch moments": ((333, 70), lambda: [Linear(70, 262), BatchNorm(262), Bias(1), Divide(1.5), SiLU()]),
     "group then batch": ((150, 70), lambda: [Linear(70, 180), GroupNorm(9, 180), BatchNorm(180), Linear(180, 9)]),
+    "batch norms either side": ((300, 128), lambda: [BatchNorm(128), SiLU(), Linear(128, 128), BatchNorm(128)]),
     "running statistics": ((150, 70), lambda: [Linear(70, 180), BatchNorm(180).eval(), SiLU()]),
     "skip in registers": ((150, 70), lambda: [Linear(70, 180), Residual(SiLU(), Residual(Divide(2.0)))]),
     "skip round two": ((150, 72), lambda: [Residual(Linear(72, 288), Mish(), Linear(288, 72)), GroupNorm(1, 72)]),

@@ -50,7 +50,8 @@ template <class F, int V, class... Rest> DEV Vec<V> each(F f, Vec<V> v, Rest... 
 // For memory that the kernel does not write. It is not volatile, so the compiler may start it before earlier stores.
 template <int V> DEV Vec<V> load(const float* at) {
   Vec<V> v;
-  if constexpr (V == 4) asm("ld.global.nc.v4.f32 {%0, %1, %2, %3}, [%4];" : "=f"(v[0]), "=f"(v[1]), "=f"(v[2]), "=f"(v[3]) : "l"(at));
+  if constexpr (V == 4)
+    asm("ld.global.nc.v4.f32 {%0, %1, %2, %3}, [%4];" : "=f"(v[0]), "=f"(v[1]), "=f"(v[2]), "=f"(v[3]) : "l"(at));
   if constexpr (V == 2) asm("ld.global.nc.v2.f32 {%0, %1}, [%2];" : "=f"(v[0]), "=f"(v[1]) : "l"(at));
   if constexpr (V == 1) asm("ld.global.nc.f32 %0, [%1];" : "=f"(v[0]) : "l"(at));
   return v;

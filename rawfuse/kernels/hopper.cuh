@@ -17,18 +17,20 @@ DEV bool elect_one() {
 struct Barrier {
   u64 state;
 
-  DEV void init(int count) { asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(count)); }
+  DEV u32 address() const { return shared_address(this); }
 
-  DEV void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory"); }
+  DEV void init(int count) { asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(count)); }
+
+  DEV void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
 
   DEV void arrive_expecting(int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)), "r"(bytes) : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
 
   // On a new barrier, waiting for parity 1 returns at once.
   DEV void wait(u32 parity) {
     asm volatile("{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again;}"
-                 ::"r"(shared_address(this)), "r"(parity) : "memory");
+                 ::"r"(address()), "r"(parity) : "memory");
   }
 };
 
@@ -37,7 +39,7 @@ DEV void publish_barriers() { asm volatile("fence.proxy.async.shared::cta;" ::: 
 // Copies one box of a 2-D array, with zeros past its edges.
 DEV void tma_load(void* to, const TensorMap& map, Barrier& landed, int col, int row) {
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];"
-               ::"r"(shared_address(to)), "l"(&map), "r"(shared_address(&landed)), "r"(col), "r"(row) : "memory");
+               ::"r"(shared_address(to)), "l"(&map), "r"(landed.address()), "r"(col), "r"(row) : "memory");
 }
 
 template <int COUNT> DEV void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
@@ -52,7 +54,8 @@ struct Operand {
   DEV u64 descriptor() const { return low | 64ull << 32 | 1ull << 62; }
 };
 
-#define EIGHT(d, i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
+#define FOUR(d, i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define EIGHT(d, i) FOUR(d, i), FOUR(d, i + 4)
 
 // d (64 x 128) = a (64 x 16) times b (128 x 16) transposed, plus d if `accumulate`. In each warp's 16 rows,
 // d[4 * j + 2 * h + i] is row lane / 4 + 8 * h, column 8 * j + lane % 4 * 2 + i.
@@ -70,7 +73,10 @@ DEV void wgmma(float (&d)[64], Operand a, Operand b, bool accumulate) {
 }
 
 DEV void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEV void wgmma_finish() { asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
+
+DEV void wgmma_finish() {
+  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+}
 
 // Keeps the compiler from reading an accumulator before the wait above it.
 DEV float landed(float& accumulator) {

@@ -47,7 +47,8 @@ template <class Members, int V, class Visit> DEV Spread measure(Visit visit, flo
       sum = each(add, sum, d);
       squares = each([](float total, float d) { return fmaf(d, d, total); }, squares, d);
     });
-    Vec<2> totals = Members::reduce(Vec<2>{lane_sum(sum), lane_sum(squares)}, [&](Vec<2> a, Vec<2> b) { return each(add, a, b); });
+    Vec<2> totals = {lane_sum(sum), lane_sum(squares)};
+    totals = Members::reduce(totals, [&](Vec<2> a, Vec<2> b) { return each(add, a, b); });
 
     bool overflowed = !(totals[1] < INFINITE);
     if (retried || !Members::any_neighbour(overflowed)) return {scale, centre, totals[0], totals[1]};

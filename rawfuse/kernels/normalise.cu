@@ -20,6 +20,7 @@ DEV Index chunk_length(const Args& args, Index part) { return least<Index>(args.
 DEV Moments exchange(const Args& args, Spread own, Index group, Index part) {
   volatile u64* board = reinterpret_cast<u64*>(args.board) + 2 * (1 + size_t(group) * args.parts.value);
   u64 halves[2];
+  static_assert(sizeof own == sizeof halves && sizeof own == BOARD_ENTRY_BYTES);
   memcpy(halves, &own, sizeof own);
   if (threadIdx.x == 0) board[2 * part] = halves[0], board[2 * part + 1] = halves[1];
 
@@ -46,7 +47,8 @@ DEV void normalise_chunk(const Args& args, Index group, Index part, bool live) {
   Vector held[IN_REGISTERS];
   auto fetch = [&](int from, int vectors) {
 #pragma unroll
-    for (int i = 0; i < vectors; ++i) held[i] = from + i < count ? source<VECTOR>(args, group, first + (from + i) * STEP) : Vector{};
+    for (int i = 0; i < vectors; ++i)
+      held[i] = from + i < count ? source<VECTOR>(args, group, first + (from + i) * STEP) : Vector{};
 #pragma unroll
     for (int i = 0; i < vectors; ++i) held[i] = before(held[i], args, group, col(from + i));
   };

@@ -15,7 +15,8 @@ DEV u32 to_halves(float low, float high) {
 
 DEV Vec<2> from_halves(u32 pair) {
   Vec<2> v;
-  asm("{.reg .f16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high;}" : "=f"(v[0]), "=f"(v[1]) : "r"(pair));
+  asm("{.reg .f16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high;}"
+      : "=f"(v[0]), "=f"(v[1]) : "r"(pair));
   return v;
 }
 
@@ -29,7 +30,8 @@ DEV uint2 take_halves(Vec<4>& v) {
 
 // value * 2^by. A result that would underflow stays tiny and non-zero, so that it counts as lost.
 DEV float shifted(float value, int by) {
-  return value == 0 ? 0.f : __int_as_float((__float_as_int(value) & 0x807fffff) | max(exponent_field(value) + by, 1) << 23);
+  int field = max(exponent_field(value) + by, 1);
+  return value == 0 ? 0.f : __int_as_float((__float_as_int(value) & 0x807fffff) | field << 23);
 }
 
 // What the guard must assume lost of v, when hi + lo misses it by `miss`. Tensor cores align a subnormal half as if
@@ -55,7 +57,6 @@ DEV Vec<4> quad_at(const Args& args, Index row, Index first) {
 extern "C" __global__ void __launch_bounds__(THREADS) pack(const __grid_constant__ Args args) {
   Index team = Index(blockIdx.x) * (THREADS / TEAM) + threadIdx.x / TEAM, row = least(team, args.rows - 1);
   Index own = threadIdx.x % TEAM * 4, padded = ceil_div<Index>(args.depth, BLOCK_DEPTH) * BLOCK_DEPTH;
-  auto shifts_at = [&](Index k) { return __ldg(reinterpret_cast<const int4*>(args.shifts) + least(k, padded - 4) / 4); };
 
   Vec<4> held[QUADS];
   auto fetch = [&](Index first) {
@@ -64,7 +65,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) pack(const __grid_constant
   };
   // Hands each held value of one quad to `use`, with its column's shift. A value under a dead column counts as zero.
   auto with_shifts = [&](Vec<4> quad, Index k, auto use) {
-    int4 packed = shifts_at(k);
+    int4 packed = __ldg(reinterpret_cast<const int4*>(args.shifts) + least(k, padded - 4) / 4);
     int shifts[4] = {packed.x, packed.y, packed.z, packed.w};
 #pragma unroll
     for (int i = 0; i < 4; ++i) quad[i] = use(shifts[i] == DEAD ? 0.f : quad[i], SHIFT_SIGN * shifts[i]);

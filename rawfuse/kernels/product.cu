@@ -14,7 +14,8 @@
 #include "tail.cuh"
 
 constexpr int MMA_THREADS = 256, STAGES_PER_FLUSH = 2048 / BLOCK_DEPTH;
-static_assert(TILE_ROWS == 128 && MMA_THREADS + TAIL_THREADS + 32 == THREADS && (RUN == 1 || RUN == 2));
+static_assert(TILE_ROWS == 128 && TILE_COLS == 128 && BLOCK_DEPTH == 32);
+static_assert(MMA_THREADS + TAIL_THREADS + 32 == THREADS && (RUN == 1 || RUN == 2));
 
 struct Stage { char input[TILE_ROWS][128], weight[TILE_COLS][128]; };
 
@@ -67,7 +68,8 @@ DEV void multiply_run(Shared& shared, Ring& ring, int warpgroup, float (&run)[64
   u32 stages[RUN];
 #pragma unroll
   for (u32& stage : stages) {
-    shared.filled[stage = ring.stage].wait(ring.parity);
+    stage = ring.stage;
+    shared.filled[stage].wait(ring.parity);
     ring.advance();
   }
   constexpr int HI = 0, LO = 1, PART_BYTES = 2 * BLOCK_DEPTH;
@@ -133,7 +135,8 @@ DEV void multiply_tiles(Shared& shared, const Args& args) {
 DEV void finish_tiles(Shared& shared, const Args& args, int thread) {
   u32 tile_parity = 0;
   for (Index number = blockIdx.x; number < args.tasks; number += gridDim.x, tile_parity ^= 1) {
-    asm volatile("" : "+r"(thread));  // or what each phase derives from it would stay in registers through all the others
+    // Hides `thread`, or what each phase derives from it would stay in registers through all the others.
+    asm volatile("" : "+r"(thread));
     Tile tile = tile_at(shared, args, number);
     shared.tile_filled.wait(tile_parity);
     if (!SPLIT_DEPTH && !__all_sync(~0u, shared.settled[thread % 8])) {
@@ -150,17 +153,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) product(const __grid_co
   extern __shared__ Shared shared_memory[];
   Shared& shared = shared_memory[0];
   if (threadIdx.x == 0) {
-    for (int stage = 0; stage < STAGES; ++stage) shared.filled[stage].init(1), shared.drained[stage].init(MMA_THREADS / 32);
+    for (Barrier& filled : shared.filled) filled.init(1);
+    for (Barrier& drained : shared.drained) drained.init(MMA_THREADS / 32);
     shared.tile_filled.init(MMA_THREADS), shared.tile_drained.init(TAIL_THREADS);
     publish_barriers();
   }
   __syncthreads();
 
   if (threadIdx.x < MMA_THREADS) {
-    grow_registers<152>();
+    grow_registers<144>();
     multiply_tiles(shared, args);
   } else {
-    shrink_registers<104>();
+    shrink_registers<112>();
     int thread = threadIdx.x - MMA_THREADS;
     if (uniform(thread) < TAIL_THREADS) finish_tiles(shared, args, thread);
     else if (elect_one()) copy_operands(shared, args);

@@ -1,7 +1,7 @@
 // Reduces `length` values into each of `outputs` results, with a TEAM of threads for each chunk of `chunk_length`.
 //
 // ALONG: the reduced values are neighbours in memory. They are the columns, and a team's members are neighbours too.
-// Otherwise the outputs are the columns: a thread takes VECTOR of them, and neighbouring threads are in different teams.
+// Otherwise the outputs are the columns: a thread takes VECTOR of them, and its neighbours are in other teams.
 //
 // TO_PARTIALS leaves one partial result a chunk, as [chunk][output]. FROM_PARTIALS finishes those, or a product's.
 #include "reductions.cuh"

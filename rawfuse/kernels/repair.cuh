@@ -10,7 +10,8 @@ using DepthVector = Vec<DEPTH_VECTOR>;
 
 // `fetch` at k, or zeros past the end. Clamping, unlike a branch, lets loads overlap.
 template <class Fetch> DEV DepthVector within_depth(const Args& args, Index k, Fetch fetch) {
-  return each([&](float value) { return k < args.depth ? value : 0.f; }, fetch(least<Index>(k, args.depth - DEPTH_VECTOR)));
+  DepthVector v = fetch(least<Index>(k, args.depth - DEPTH_VECTOR));
+  return each([&](float value) { return k < args.depth ? value : 0.f; }, v);
 }
 
 DEV DepthVector input_at(const Args& args, Index row, Index k) {
@@ -41,7 +42,7 @@ DEV void repair_output(const Args& args, const Tile& tile, int r, int c, int lan
   if (lane == 0) tile(r, c) = total;
 }
 
-// A small matrix product on the float64 tensor cores. The order of K is free, so each lane loads a vector of neighbours.
+// A small matrix product on the float64 tensor cores. The order of K is free, so each lane loads neighbours.
 DEV void repair_patch(const Args& args, const Tile& tile, int top, int left, int lane) {
   constexpr int UNROLL = REPAIR_VECTORS;
   auto row = [&](int r) { return tile.row + least(top + r + lane / 4, tile.rows - 1); };

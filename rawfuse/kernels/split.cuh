@@ -1,11 +1,11 @@
 // The packed form of a product's operand, which pack.cu writes and product.cu reads. docs/numerics.md has the theory.
 //
 // Column k is first multiplied by 2^shift[k] in the input and divided by it in the weights, which balances their
-// ranges. Each row is then scaled to just under 2^15 and split into halves, v = hi + lo, stored as [32 hi | 32 lo].
+// ranges. Each row is then scaled to just under 2^15 and split into halves, v = hi + lo, stored in 128-byte
+// lines of BLOCK_DEPTH values: [32 hi | 32 lo].
 
-constexpr int BLOCK_DEPTH = 32;    // values of K in one 128-byte line
-constexpr int TOP_EXPONENT = 15;   // scaled values are below 2^15
-constexpr int DEAD = -0x3f3f3f40;  // the shift of a column whose weights are all zero: bytes of 0xc0
+constexpr int TOP_EXPONENT = 15;                    // scaled values are below 2^15
+constexpr int DEAD = int(DEAD_BYTE * 0x01010101u);  // the shift of a column whose weights are all zero
 constexpr float GUARD_TOLERANCE = 0x1p-19f;
 
 struct alignas(8) RowScale {
@@ -14,6 +14,7 @@ struct alignas(8) RowScale {
   // are exact whatever the other operand lost, and NaN for a row that is not finite.
   float safe_above;
 };
+static_assert(sizeof(RowScale) == ROW_SCALE_BYTES && DEAD < -1000);
 
 // 0 for zero and for subnormals, which flush; 255 for infinity and NaN.
 DEV int exponent_field(float value) { return __float_as_uint(value) >> 23 & 0xff; }

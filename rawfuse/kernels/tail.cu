@@ -1,5 +1,5 @@
 // The tail of a product that another kernel has left in `sums`. One block a tile; `result` may be `sums`.
-// That is cuBLAS's result or, with SPLIT_DEPTH, product.cu's raw sums over `slices` of K, still to be added and settled.
+// That is cuBLAS's result or, with SPLIT_DEPTH, product.cu's raw sums over `slices` of K, not yet added or settled.
 #include "tail.cuh"
 #if SPLIT_DEPTH
 #include "guard.cuh"

@@ -46,7 +46,8 @@ DEV void sweep(const Args& args, const Tile& tile, int thread) {
     Spread spread = measure<Members, VECTOR>(visit, Members::first(held[0][0]), 1.f / GROUP);
     Normaliser normaliser = spread.normaliser(1.f / GROUP, args.eps);
 #pragma unroll
-    for (int i = 0; i < VECTORS; ++i) held[i] = after_norm(each(normaliser, held[i]), args, row, col(i), norm_operands[i]);
+    for (int i = 0; i < VECTORS; ++i)
+      held[i] = after_norm(each(normaliser, held[i]), args, row, col(i), norm_operands[i]);
 #endif
 #if KEEP
     float* result = args.result + (size_t(row) * args.cols + (tile.col + first));
@@ -78,7 +79,8 @@ DEV void reduce_lines(const Args& args, const Tile& tile, int line) {
     for (int i = 0; i < BATCH; ++i) held[i] = ALONG ? tile.vector<V>(line, at + i * V) : tile.vector<V>(at + i, line);
     result = REDUCTION::merge(result, REDUCTION::of(held, least((length - at) / V, BATCH)));
   }
-  size_t corner = ALONG ? size_t(tile.col / TILE_STRIDE) * args.rows + tile.row : size_t(tile.row / TILE_ROWS) * args.cols + tile.col;
+  size_t corner = ALONG ? size_t(tile.col / TILE_STRIDE) * args.rows + tile.row
+                        : size_t(tile.row / TILE_ROWS) * args.cols + tile.col;
   reinterpret_cast<REDUCTION*>(args.partials)[corner + line] = result;
 }
 #endif

@@ -1,8 +1,6 @@
 // A tile of a product's result in shared memory. The result is `rows` by `cols`, and tiles are TILE_ROWS by
 // TILE_STRIDE. The stride is under TILE_COLS where that keeps a norm's groups whole.
 
-constexpr int TILE_COLS = 128;
-
 struct Tile {
   float* values;
   Index row, col;  // of its corner in the result
@@ -10,7 +8,8 @@ struct Tile {
 
   static DEV Tile at(float* values, const Args& args, Index tile_row, Index tile_col) {
     Index row = tile_row * TILE_ROWS, col = tile_col * TILE_STRIDE;
-    return {values, row, col, int(least<Index>(args.rows - row, TILE_ROWS)), int(least<Index>(args.cols - col, TILE_STRIDE))};
+    int rows = least<Index>(args.rows - row, TILE_ROWS), cols = least<Index>(args.cols - col, TILE_STRIDE);
+    return {values, row, col, rows, cols};
   }
 
   // The swizzle spreads both an accumulator fragment and a column of vectors over all banks.

@@ -42,7 +42,7 @@ class Hardtanh(Elementwise):
     cuda = "return x < min_val ? min_val : x > max_val ? max_val : x;"
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0) -> None:
-        super().__init__(min_val=number("min_val", min_val), max_val=number("max_val", max_val, least=min_val))
+        self._set_up(min_val=number("min_val", min_val), max_val=number("max_val", max_val, least=min_val))
 
     def forward(self, x: Floats) -> Floats:
         return np.clip(x, self.min_val, self.max_val)

@@ -46,7 +46,11 @@ class Layer(ABC):
 
     settings: dict[str, Any]
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self) -> None:
+        self._set_up()
+
+    def _set_up(self, **settings: Any) -> None:
+        """Each `__init__` starts with this. Settings become read-only attributes."""
         vars(self).update(settings, settings=settings)
         self.held: dict[str, Parameter] = {}
         self._children: dict[str, Layer] = {}
@@ -57,6 +61,11 @@ class Layer(ABC):
         if name in self.settings and not isinstance(getattr(type(self), name, None), Slot):
             raise AttributeError(f"{name} of {self!r} is fixed; build a new layer to change it")
         super().__setattr__(name, value)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), held=copy.deepcopy(self.held))  # only running statistics are really copied
+        return twin
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(self._arguments())})"
@@ -163,7 +172,7 @@ class Layer(ABC):
         return self.train(False)
 
     def hold(self, name: str, parameter: Parameter) -> None:
-        self.held = self.held | {name: parameter}  # a new dict, since a shallow copy of the layer shares the old one
+        self.held[name] = parameter
         self.revision += 1
 
     def state_dict(self) -> dict[str, NDArray[Any]]:
@@ -196,10 +205,9 @@ class Layer(ABC):
         """A copy with other settings, whose parameters keep only `indices` of `axis`. For `narrow`."""
         narrowed = copy.copy(self)
         vars(narrowed).update(settings, settings=self.settings | settings)
-        narrowed.held = {
-            name: type(held)(held.numpy().take(indices, axis)) if held.shape else copy.deepcopy(held)
-            for name, held in self.held.items()
-        }
+        for name, held in self.held.items():
+            if held.shape:
+                narrowed.hold(name, type(held)(held.numpy().take(indices, axis)))
         return narrowed
 
 

@@ -13,7 +13,7 @@ class Container(Layer):
     """Runs its children in order. They are keyed by position, or by name when given as one dict."""
 
     def __init__(self, *layers: Layer | Mapping[str, Layer]) -> None:
-        super().__init__()
+        self._set_up()
         named = layers[0] if len(layers) == 1 and isinstance(layers[0], Mapping) else None
         children = {}
         for key, layer in ({str(at): layer for at, layer in enumerate(layers)} if named is None else named).items():

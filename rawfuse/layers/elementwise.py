@@ -30,7 +30,7 @@ class Divide(Elementwise):
     cuda = "return x / c;"
 
     def __init__(self, c: float) -> None:
-        super().__init__(c=number("c", c))
+        self._set_up(c=number("c", c))
 
     def forward(self, x: Floats) -> Floats:
         return x / self.c
@@ -44,7 +44,7 @@ class Bias(Elementwise):
     cuda = "return x + bias;"
 
     def __init__(self, shape: int | Shape) -> None:
-        super().__init__(shape=integers("shape", shape, least=0))
+        self._set_up(shape=integers("shape", shape, least=0))
         self.hold("bias", Parameter(np.zeros(self.shape, np.float32)))
 
     def output_shape(self, shape: Shape) -> Shape:

@@ -23,7 +23,7 @@ class Linear(Layer):
     bias = Slot()
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
-        super().__init__(
+        self._set_up(
             in_features=integer("in_features", in_features, least=0),
             out_features=integer("out_features", out_features, least=0),
             bias=bool(bias),

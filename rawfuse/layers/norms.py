@@ -42,7 +42,7 @@ class GroupNorm(ChannelNorm):
     num_channels: int
 
     def __init__(self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True) -> None:
-        super().__init__(
+        self._set_up(
             num_groups=integer("num_groups", num_groups, least=1),
             num_channels=integer("num_channels", num_channels, least=1),
             eps=number("eps", eps, least=0),
@@ -87,7 +87,7 @@ class BatchNorm(ChannelNorm):
         affine: bool = True,
         track_running_stats: bool = True,
     ) -> None:
-        super().__init__(
+        self._set_up(
             num_features=integer("num_features", num_features, least=1),
             eps=number("eps", eps, least=0),
             momentum=None if momentum is None else number("momentum", momentum, least=0),

@@ -1,5 +1,6 @@
 """The values that layers hold, wherever they live."""
 
+import math
 from collections.abc import Hashable
 from typing import Any, Self
 
@@ -52,14 +53,15 @@ class Parameter:
 
 
 class Statistic(Parameter):
-    """A running statistic. Kernels update its one device copy in place, and every read fetches that."""
+    """A running statistic. Once kernels update it, it lives in that one device copy, and every read fetches it."""
 
     live: DeviceArray | None = None
 
     def numpy(self) -> NDArray[Any]:
         if self.live is None:
             return super().numpy()
-        return _read_only(_fetch(self.live).astype(self.dtype))
+        values = _fetch(self.live)[: math.prod(self.shape)]  # a counter is repeated on the device
+        return _read_only(values.reshape(self.shape).astype(self.dtype))
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return type(self)(self.numpy())

@@ -21,7 +21,7 @@ class Reduction(Layer):
     def __init__(self, axis: int | tuple[int, ...] | None, keepdims: bool = False) -> None:
         if axis is not None:
             axis = integers("axis", axis) if isinstance(axis, tuple | list) else integer("axis", axis)
-        super().__init__(axis=axis, keepdims=bool(keepdims))
+        self._set_up(axis=axis, keepdims=bool(keepdims))
 
     def axes(self, shape: Shape) -> tuple[int, ...]:
         """The reduced axes of `shape`, counted from the front and in order."""

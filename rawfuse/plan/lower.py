@@ -65,6 +65,14 @@ def lower(layer: Layer, path: str, fuser: Fuser) -> None:
         raise TypeError(f"{origin} has no kernel")
 
 
+def require_kernels(model: Layer) -> None:
+    """Raises if a subclass has changed what a layer computes on NumPy, but not on the GPU."""
+    for path, layer in model.walk():
+        author = next(kind for kind in type(layer).__mro__ if "forward" in vars(kind))
+        if not author.__module__.startswith("rawfuse.layers.") and "cuda" not in vars(author):
+            raise TypeError(f"{_origin(layer, path)} has no kernel for the forward method of {author.__name__}")
+
+
 def _origin(layer: Layer, path: str) -> Origin:
     return Origin(path, "Residual's sum" if isinstance(layer, Residual) else repr(layer))
 

@@ -38,6 +38,7 @@ class Stored:
 
     parameter: Parameter
     form: Form = Form.FLOATS
+    updated: bool = False  # by the kernel, in place
     repeats: int = 1  # of a counter
 
 

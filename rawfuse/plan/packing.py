@@ -11,6 +11,8 @@ from rawfuse.plan.tiles import block_for, ceil_div, power_of_two, round_up, vect
 BLOCK_DEPTH = 32
 _ROW_SCALE_BYTES = 8
 _DEAD_BYTE = 0xC0
+FORMAT = {"BLOCK_DEPTH": BLOCK_DEPTH, "ROW_SCALE_BYTES": _ROW_SCALE_BYTES, "DEAD_BYTE": _DEAD_BYTE}
+
 _LARGEST_TEAM = 512
 _QUADS = 4
 
@@ -63,6 +65,7 @@ class Packing:
                 "FITS": quads <= team * _QUADS,
                 "DEPTH_VECTOR": vector,
                 "SHIFT_SIGN": sign,
+                **FORMAT,
             },
             arguments={
                 "packed": Address(buffer),
@@ -80,6 +83,6 @@ class Packing:
         weight, shifts = Tensor.dense(Port.INPUT, (self.rows, self.depth)), self.shifts(Port.OUTPUT)
         return [
             Fill(shifts, self.weight_bytes - shifts.offset, _DEAD_BYTE),
-            Kernel("balance", self.rows, 256, {}, {"weight": weight, "shifts": shifts, "depth": self.depth}),
+            Kernel("balance", self.rows, 256, FORMAT, {"weight": weight, "shifts": shifts, "depth": self.depth}),
             self.pack(Pending(weight, (), weight.shape), Port.OUTPUT, shifts, sign=-1),
         ]

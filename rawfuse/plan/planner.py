@@ -6,14 +6,14 @@ from rawfuse.layers.arrays import Shape
 from rawfuse.layers.base import Layer
 from rawfuse.plan.fuse import Fuser
 from rawfuse.plan.launches import Kernel, Launch
-from rawfuse.plan.lower import lower
+from rawfuse.plan.lower import lower, require_kernels
 from rawfuse.plan.memory import Port, Tensor
 from rawfuse.plan.program import Program
 from rawfuse.plan.schedule_map import schedule_map
 from rawfuse.plan.schedule_norm import schedule_norm
 from rawfuse.plan.schedule_product import schedule_product
 from rawfuse.plan.schedule_reduce import measuring, schedule_reduce, storing
-from rawfuse.plan.steps import Measure, Normalise, Product, Reduce, Step, split_tail
+from rawfuse.plan.steps import Measure, Normalise, Product, Reduce, Step, as_chain
 from rawfuse.plan.target import Target
 
 
@@ -35,6 +35,7 @@ def plan(layer: Layer, source: Tensor | Shape, target: Target) -> Plan:
     if not isinstance(source, Tensor):
         source = Tensor.dense(Port.INPUT, source)
     output_shape = layer.output_shape(source.shape)
+    require_kernels(layer)
     fuser = Fuser(source)
     lower(layer, "", fuser)
     steps = tuple((step, tuple(_schedule(step, target))) for step in fuser.finish())
@@ -47,13 +48,12 @@ def _schedule(step: Step, target: Target) -> list[Launch]:
     if isinstance(core, Measure):
         return schedule_reduce(pending, core.view, measuring(core), target)
     assert result is not None
-    after, _, _ = split_tail(step.tail)
     match core:
         case None:
             return [schedule_map(pending, result)]
         case Product():
             return schedule_product(pending, core, step.tail, result, target)
         case Normalise():
-            return schedule_norm(pending, core, after, result, target)
+            return schedule_norm(pending, core, as_chain(step.tail), result, target)
         case Reduce():
-            return schedule_reduce(pending, core.view, storing(core, after, result), target)
+            return schedule_reduce(pending, core.view, storing(core, as_chain(step.tail), result), target)

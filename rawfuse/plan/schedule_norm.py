@@ -53,6 +53,7 @@ def schedule_norm(pending: Pending, norm: Normalise, after: Chain, result: Tenso
                 "RESIDENT": holding.resident,
                 "EXCHANGE": mode == "EXCHANGE",
                 "GIVEN": mode == "GIVEN",
+                "BOARD_ENTRY_BYTES": _BOARD_ENTRY_BYTES,
             },
             arguments={
                 "result": result,

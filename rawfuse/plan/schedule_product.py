@@ -6,7 +6,7 @@ from rawfuse.layers.arrays import Shape
 from rawfuse.plan.addressing import View
 from rawfuse.plan.launches import Argument, Divisor, Function, Gemm, Kernel, Launch, reading
 from rawfuse.plan.memory import WIDEST_VECTOR, Address, Form, Scratch, Stored, Tensor
-from rawfuse.plan.packing import BLOCK_DEPTH, Packing
+from rawfuse.plan.packing import BLOCK_DEPTH, FORMAT, Packing
 from rawfuse.plan.schedule_map import schedule_map
 from rawfuse.plan.schedule_tail import Tail, schedule_tail
 from rawfuse.plan.steps import Pending, Product, Stage, origins
@@ -60,6 +60,7 @@ def _on_hopper(
             "DEPTH_VECTOR": vector,
             "REPAIR_VECTORS": 1 if pending.chain else WIDEST_VECTOR // vector,
             "HAS_BIAS": product.bias is not None,
+            **FORMAT,
         },
         {
             "input_scales": inputs.scales(packed_input),

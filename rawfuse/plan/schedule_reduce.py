@@ -40,10 +40,11 @@ def storing(reduce: Reduce, after: Chain, result: Tensor) -> Ending:
 def measuring(measure: Measure) -> Ending:
     arguments: dict[str, Argument] = {"eps": measure.eps, **dict(measure.normaliser)}
     if running := measure.running:
+        channels = measure.view.rows
         arguments |= {
-            "running_mean": Tensor.of(running.mean),
-            "running_var": Tensor.of(running.variance),
-            "batches": Address(Stored(running.batches, Form.COUNTERS, repeats=running.mean.shape[0])),
+            "running_mean": Tensor.dense(Stored(running.mean, updated=True), (channels,)),
+            "running_var": Tensor.dense(Stored(running.variance, updated=True), (channels,)),
+            "batches": Address(Stored(running.batches, Form.COUNTERS, updated=True, repeats=channels)),
             "momentum": -1.0 if running.momentum is None else running.momentum,
         }
     return Ending("Moments", (measure.origin,), {"TO_NORMALISERS": 1, "TRACK": running is not None}, arguments)

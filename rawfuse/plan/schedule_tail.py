@@ -7,7 +7,7 @@ from rawfuse.plan.addressing import View
 from rawfuse.plan.launches import Argument, Function, Launch
 from rawfuse.plan.memory import Tensor
 from rawfuse.plan.schedule_reduce import measuring, schedule_finish, storing
-from rawfuse.plan.steps import Measure, Normalise, Origin, Reduce, Stage, origins, split_tail
+from rawfuse.plan.steps import Measure, Normalise, Origin, Reduce, Stage, as_chain, origins, split_tail
 from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import TILE_COLS, ceil_div, team_for, tile_stride, vector_width
 
@@ -47,6 +47,7 @@ def schedule_tail(shape: Shape, stages: tuple[Stage, ...], result: Tensor, tile_
     tile_rows, tile_cols = ceil_div(view.rows, tile_height), ceil_div(view.cols, tile_stride(group))
     constants: dict[str, int | str] = {
         "TILE_ROWS": tile_height,
+        "TILE_COLS": TILE_COLS,
         "TILE_STRIDE": tile_stride(group),
         "GROUP": group,
         "TEAM": team_for(group, vector, _VALUES_EACH),
@@ -55,9 +56,10 @@ def schedule_tail(shape: Shape, stages: tuple[Stage, ...], result: Tensor, tile_
         "KEEP": "result" in arguments,
         "REDUCE": stage is not None,
     }
+    assert stage is None or isinstance(stage, Reduce) or (isinstance(stage, Measure) and not rest)
     finish: list[Launch] = []
-    if isinstance(stage, Reduce | Measure):
-        ending = measuring(stage) if isinstance(stage, Measure) else storing(stage, split_tail(rest)[0], result)
+    if stage:
+        ending = measuring(stage) if isinstance(stage, Measure) else storing(stage, as_chain(rest), result)
         along = stage.view == View.last_axis(stage.view.shape)
         chunks, outputs = (tile_cols, view.rows) if along else (tile_rows, view.cols)
         arguments["partials"] = partials = ending.partials(chunks, outputs)

@@ -140,6 +140,12 @@ def split_tail(tail: tuple[Stage, ...]) -> tuple[Chain, Core | None, tuple[Stage
     return tuple(chain), None, ()
 
 
+def as_chain(tail: tuple[Stage, ...]) -> Chain:
+    chain, core, _ = split_tail(tail)
+    assert core is None, f"{core} was fused where no kernel runs it"
+    return chain
+
+
 def origins(*stages: Stage) -> tuple[Origin, ...]:
     """The layers behind some stages, in order and once each."""
     nested = (flatten((stage,)) if isinstance(stage, Skip) else (stage,) for stage in stages)

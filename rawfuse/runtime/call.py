@@ -1,9 +1,9 @@
 """Runs a layer on a CuPy array. The first call with a layout plans and compiles; later ones only look it up."""
 
 import threading
+import weakref
 from collections.abc import Hashable
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import cupy as cp
 import numpy as np
@@ -15,7 +15,7 @@ from rawfuse.plan import plan
 from rawfuse.plan.memory import Stored
 from rawfuse.runtime import gpu
 from rawfuse.runtime.copies import device_copy
-from rawfuse.runtime.executable import Executable
+from rawfuse.runtime.executable import Executable, keep_if_capturing
 from rawfuse.runtime.layout import VECTOR_BYTES, input_tensor
 
 _MOST_CALLS_KEPT = 256  # for each model
@@ -23,7 +23,6 @@ _MOST_CALLS_KEPT = 256  # for each model
 
 @dataclass(frozen=True)
 class _Call:
-    device: int
     output_shape: Shape
     executable: Executable
     statistics: list[tuple[Statistic, DeviceArray]]  # each with where it lived when the call was built
@@ -36,15 +35,19 @@ class _Calls:
         self.inner = [layer for _, layer in model.walk()][1:]
         self.revision = -1
         self.prepared: dict[Hashable, _Call] = {}
+        self.parameter_devices: set[int] = set()
+        weakref.finalize(model, self.forget).atexit = False
 
     def forget(self) -> None:
-        # Replaced parameters are about to be freed, and any stream may still be reading them.
-        for device in {call.device for call in self.prepared.values()}:
-            cp.cuda.Device(device).synchronize()
+        # Parameters are about to be freed, and any stream may still be reading them. A capture cannot wait.
+        if self.parameter_devices and not keep_if_capturing(cp.cuda.get_current_stream(), self.prepared):
+            for device in self.parameter_devices:
+                cp.cuda.Device(device).synchronize()
+        self.parameter_devices = set()
         self.prepared = {}
 
 
-_calls: WeakKeyDictionary[Layer, _Calls] = WeakKeyDictionary()
+_calls: weakref.WeakKeyDictionary[Layer, _Calls] = weakref.WeakKeyDictionary()
 _preparing = threading.Lock()
 
 
@@ -86,6 +89,8 @@ def _prepared(model: Layer, x: DeviceArray, device: int) -> _Call:
         if len(calls.prepared) >= _MOST_CALLS_KEPT:
             del calls.prepared[next(iter(calls.prepared))]
         calls.prepared[key] = call
+        if any(layer.held for layer in layers):
+            calls.parameter_devices.add(device)
     return call
 
 
@@ -94,4 +99,4 @@ def _prepare(model: Layer, x: DeviceArray, device: int) -> _Call:
     buffers = (buffer for launch in planned.program.launches for buffer in launch.buffers())
     stored = {buffer: device_copy(buffer) for buffer in buffers if isinstance(buffer, Stored)}
     statistics = [(each.parameter, each.parameter.live) for each in stored if isinstance(each.parameter, Statistic)]
-    return _Call(device, planned.output_shape, Executable(planned.program, stored), statistics)
+    return _Call(planned.output_shape, Executable(planned.program, stored), statistics)

@@ -14,14 +14,15 @@ from rawfuse.runtime.executable import Executable
 def device_copy(stored: Stored) -> DeviceArray:
     """The copy on the current device, complete for any stream."""
     parameter, device = stored.parameter, cp.cuda.runtime.getDevice()
-    if (device, stored.form) not in parameter.copies:
+    key = device, stored.form
+    if key not in parameter.copies:
         array = _make(stored, device)
         cp.cuda.get_current_stream().synchronize()
-        if isinstance(parameter, Statistic):
-            parameter.copies.clear()  # kernels change it, so it lives on one device at a time
-            parameter.live = array[0] if stored.form is Form.COUNTERS else array
-        parameter.copies[device, stored.form] = array
-    return parameter.copies[device, stored.form]
+        parameter.copies[key] = array
+    array = parameter.copies[key]
+    if isinstance(parameter, Statistic) and (stored.updated or parameter.live is not None):
+        parameter.live, parameter.copies = array, {key: array}  # any other copy would go stale
+    return array
 
 
 def _make(stored: Stored, device: int) -> DeviceArray:

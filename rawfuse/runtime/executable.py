@@ -24,6 +24,12 @@ _Launcher: TypeAlias = Callable[[_Bases, int], None]
 _captured: list[object] = []
 
 
+def keep_if_capturing(stream: Any, *things: object) -> bool:
+    if capturing := bool(stream.ptr) and stream.is_capturing():
+        _captured.append(things)
+    return capturing
+
+
 class Executable:
     """Build and call it with its device current. `stored` has the device copy of each parameter that it reads."""
 
@@ -35,8 +41,7 @@ class Executable:
         stream = cp.cuda.get_current_stream()
         # The pool reuses memory in stream order, so the scratch can go back to it as soon as the work is queued.
         scratch = cp.cuda.alloc(self._scratch_bytes)
-        if stream.ptr and stream.is_capturing():
-            _captured.append((self, scratch, x, out))
+        keep_if_capturing(stream, self, scratch, x, out)
         bases = (x.data.ptr, out.data.ptr, scratch.ptr, 0)
         for launcher in self._launchers:
             launcher(bases, stream.ptr)

@@ -11,7 +11,7 @@ import pytest
 import rawfuse as rf
 from rawfuse.runtime import gpu
 from tests.gpu.helpers import assert_matches, normal, run
-from tests.models import build
+from tests.models import build, randomised
 
 SHARED = ["groups of 64", "skip round two", "several blocks", "long rows"]
 
@@ -66,10 +66,31 @@ def test_modes_and_loaded_state_show_in_the_next_call():
 def test_copies_do_not_share_running_statistics():
     norm, x = rf.BatchNorm(3), normal(5, 3)
     run(norm, x)
-    copies = [copy.deepcopy(norm), pickle.loads(pickle.dumps(norm))]
+    copies = [copy.copy(norm), copy.deepcopy(norm), pickle.loads(pickle.dumps(norm))]
     for each in copies:
         run(each, x)
-    assert [each.num_batches_tracked for each in (norm, *copies)] == [1, 2, 2]
+    assert [each.num_batches_tracked for each in (norm, *copies)] == [1, 2, 2, 2]
+
+
+def test_eval_leaves_float64_statistics_whole():
+    norm = rf.BatchNorm(1).eval()
+    norm.running_mean = np.array([1700000001.25])
+    run(norm, normal(2, 1))
+    assert norm.running_mean == 1700000001.25
+
+
+def test_a_model_deleted_mid_call_on_another_stream_still_gives_its_result(cp):
+    model, x, busy = randomised(rf.Bias(1000)), cp.zeros(1000, np.float32), cp.ones((4096, 4096), np.float32)
+    expected = run(model, x)
+    with cp.cuda.Stream(non_blocking=True) as stream:
+        for _ in range(10):
+            busy @ busy
+        y = model(x)
+    del model
+    bystanders = [cp.full(1000, np.nan, np.float32) for _ in range(50)]
+    stream.synchronize()
+    np.testing.assert_array_equal(y.get(), expected)
+    assert all(cp.isnan(each).all() for each in bystanders)
 
 
 def test_a_deleted_model_frees_its_device_memory(cp):

@@ -35,7 +35,7 @@ def test_check_samples_a_large_input_and_says_so(cp, norm, axis):
     x = cp.asarray(normal(64, 32, 4096))
     report = rf.check(randomised(norm), x)
     assert report
-    assert f"sample: {x.shape[axis] // 2} of the {x.shape[axis]} slices of the input's axis {axis}" in str(report)
+    assert f"sample: {x.shape[axis] // 2} of the {x.shape[axis]} slices of the result's axis {axis}" in str(report)
     assert not rf.check(rf.Sequential(norm, MiscodedSiLU()), x)
 
 

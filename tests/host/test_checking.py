@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import rawfuse as rf
-from rawfuse.checking import choose_sample, judge
+from rawfuse.checking import judge
+from rawfuse.layers.sampling import choose_sample
 from tests.models import build
 
 INF, NAN = np.inf, np.nan
@@ -19,6 +20,8 @@ INF, NAN = np.inf, np.nan
         ([1e-20, 0], [2e-20, 1e-20], 2),
         ([INF, 0], [1e60, 1e-60], 0),
         ([], [], 0),
+        ([1e20, 0], [1e20, 1], 1),
+        ([[1e7, 1e7, 1e7, 5], [1, 1, 1, 0]], [[1e7, 1e7, 1e7, 0], [1, 1, 1, 1]], 1),
     ],
 )
 def test_verdict(y, reference, mismatches):
@@ -54,6 +57,14 @@ def test_a_sample_gives_slices_of_the_whole_result(name, input_axis):
     np.testing.assert_allclose(part, model.reference(x).take(sample.indices, sample.output_axis), atol=1e-12)
 
 
+def test_a_linear_before_a_batch_norm_is_sampled_by_feature():
+    model, shape = build("batch moments")
+    x = np.random.default_rng(0).standard_normal(shape)
+    sample = choose_sample(model, shape, share=0.3)
+    assert (sample.input_axis, len(sample.indices)) == (None, 78)
+    np.testing.assert_allclose(sample.model.reference(x), model.reference(x)[:, sample.indices], atol=1e-12)
+
+
 def test_no_sample_where_every_axis_mixes():
-    assert choose_sample(*build("batch moments"), share=0.3) is None
+    assert choose_sample(rf.Sequential(rf.BatchNorm(6), rf.GroupNorm(1, 6)), (6, 6), share=0.3) is None
     assert choose_sample(rf.Residual(rf.Min(1)), (6, 6), share=0.3) is None

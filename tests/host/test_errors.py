@@ -22,6 +22,7 @@ from rawfuse.runtime import gpu
         (lambda: rf.Divide("2; bad()"), TypeError, "c must be a number"),
         (lambda: rf.Divide(float("nan")), ValueError, "c must not be NaN"),
         (lambda: rf.Hardtanh(1, -1), ValueError, "max_val must be at least 1"),
+        (lambda: rf.Swish(beta=2.0), TypeError, "unexpected keyword argument 'beta'"),
         (lambda: rf.Min("rows"), TypeError, "axis must be an integer"),
         (lambda: rf.Sequential(rf.SiLU), TypeError, "Sequential wants layers, got <class"),
         (lambda: rf.Sequential({"a.b": rf.SiLU()}), ValueError, "without dots"),
@@ -63,6 +64,15 @@ def test_wrong_shape_on_the_host_and_in_a_plan(layer, shape, message):
     for action in (lambda: layer(np.ones(shape, np.float32)), lambda: layer.explain(shape, arch="sm_90a")):
         with pytest.raises(ValueError, match=re.escape(message)):
             action()
+
+
+def test_a_forward_of_the_users_own_is_not_dropped_from_a_plan():
+    class Doubled(rf.Sequential):
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+    with pytest.raises(TypeError, match="no kernel for the forward method of Doubled"):
+        rf.Sequential(Doubled(rf.SiLU())).explain((4,), arch="sm_90a")
 
 
 def test_one_value_a_channel_is_fine_in_eval():
