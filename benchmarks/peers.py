@@ -1,11 +1,23 @@
 """What rawfuse is compared with. Each contender turns a model and a CuPy input into a call that returns its result."""
 
+import dataclasses
+from unittest import mock
+
 import pytest
 
 from rawfuse.demo.plain_cupy import plain_cupy
+from rawfuse.runtime import gpu
 
 
 def with_rawfuse(model, x):
+    return lambda: model(x)
+
+
+def with_rawfuse_on_cublas(model, x):
+    """The path that GPUs other than Hopper take. The first call fixes the plan."""
+    target = dataclasses.replace(gpu.device_target(x.device.id), split_product=False)
+    with mock.patch.object(gpu, "device_target", return_value=target):
+        model(x)
     return lambda: model(x)
 
 
@@ -42,6 +54,7 @@ def with_torch(model, x, compiled=False, graphed=False):
 
 CONTENDERS = {
     "rawfuse": with_rawfuse,
+    "rawfuse_cublas": with_rawfuse_on_cublas,
     "cupy": with_cupy,
     "torch_eager": with_torch,
     "torch_compiled": lambda model, x: with_torch(model, x, compiled=True),

@@ -30,14 +30,17 @@ OTHERS = (
 )
 
 
-def check_and_time(benchmark, cp, workload, contender):
+def build(cp, workload):
     np.random.seed(0)
-    model, x = workload.build(), cp.random.default_rng(0).random(workload.shape, np.float32)
+    return workload.build(), cp.random.default_rng(0).random(workload.shape, np.float32)
+
+
+def check_and_time(benchmark, cp, group, contender, model, x):
     call = CONTENDERS[contender](model, x)
     report = compare(model, x, cp.from_dlpack(call()))
     assert report, report
 
-    benchmark.group = workload.name
+    benchmark.group = group
     benchmark.extra_info["error"] = report.error
     benchmark.pedantic(call, iterations=calls_per_burst(call), rounds=ROUNDS)
     return call
@@ -46,12 +49,24 @@ def check_and_time(benchmark, cp, workload, contender):
 @pytest.mark.parametrize("contender", CONTENDERS)
 @pytest.mark.parametrize("workload", HEADLINE, ids=lambda workload: workload.name)
 def test_headline(benchmark, cp, workload, contender):
-    call = check_and_time(benchmark, cp, workload, contender)
+    call = check_and_time(benchmark, cp, workload.name, contender, *build(cp, workload))
     if contender in ("rawfuse", "torch_graph"):
         benchmark.extra_info["sustained_seconds"] = seconds_per_call(call, SUSTAINED_CALLS)
 
 
-@pytest.mark.parametrize("contender", CONTENDERS)
+@pytest.mark.parametrize("contender", ["rawfuse", "cupy", "torch_eager"])
 @pytest.mark.parametrize("workload", OTHERS, ids=lambda workload: workload.name)
 def test_other(benchmark, cp, workload, contender):
-    check_and_time(benchmark, cp, workload, contender)
+    check_and_time(benchmark, cp, workload.name, contender, *build(cp, workload))
+
+
+@pytest.mark.parametrize("contender", ["rawfuse", "rawfuse_cublas"])
+@pytest.mark.parametrize("share", [0, 0.001, 0.999])
+@pytest.mark.parametrize("width", [4096, 4095])
+def test_repairs(benchmark, cp, width, share, contender):
+    """Through an identity, each tiny input is an output that needs repair."""
+    model, generator = Linear(width, width, bias=False), cp.random.default_rng(0)
+    model.weight = np.eye(width, dtype=np.float32)
+    x = generator.random((4096, width), np.float32) + 1
+    x[generator.random(x.shape) < share] *= 1e-9
+    check_and_time(benchmark, cp, f"repairs_{width}_{share}", contender, model, x)

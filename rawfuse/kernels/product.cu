@@ -15,7 +15,7 @@
 
 constexpr int MMA_THREADS = 256, STAGES_PER_FLUSH = 2048 / BLOCK_DEPTH;
 static_assert(TILE_ROWS == 128 && TILE_COLS == 128 && BLOCK_DEPTH == 32);
-static_assert(MMA_THREADS + TAIL_THREADS + 32 == THREADS && (RUN == 1 || RUN == 2));
+static_assert(MMA_THREADS + TAIL_THREADS + 32 == THREADS && STAGES_PER_FLUSH % RUN == 0);
 
 struct Stage { char input[TILE_ROWS][128], weight[TILE_COLS][128]; };
 
@@ -62,7 +62,11 @@ DEV void copy_operands(Shared& shared, const Args& args) {
   }
 }
 
-// Adds the product of the next RUN stages to `sums`. While one warpgroup adds, the other has the tensor cores.
+// The warpgroups take turns, so that while one adds, the other has the tensor cores. Barrier 1 is the tail's.
+DEV void await_turn(int group) { asm volatile("bar.sync %0, %1;" ::"r"(2 + group), "n"(MMA_THREADS) : "memory"); }
+DEV void pass_turn(int group) { asm volatile("bar.arrive %0, %1;" ::"r"(3 - group), "n"(MMA_THREADS) : "memory"); }
+
+// Adds the product of the next RUN stages to `sums`.
 DEV void multiply_run(Shared& shared, Ring& ring, int warpgroup, float (&run)[64], float (&sums)[64]) {
   // All waiting comes first. While the tail competes for issue slots, a wait between products leaves the cores idle.
   u32 stages[RUN];
@@ -82,16 +86,17 @@ DEV void multiply_run(Shared& shared, Ring& ring, int warpgroup, float (&run)[64
   };
 
   // The small terms come first, while there is little to truncate.
+  await_turn(warpgroup);
   wgmma_begin();
 #pragma unroll
   for (int step = 0; step < RUN; ++step) multiply(step, LO, HI, step > 0), multiply(step, HI, LO, true);
 #pragma unroll
   for (int step = 0; step < RUN; ++step) multiply(step, HI, HI, true);
+  pass_turn(warpgroup);
   wgmma_finish();
 
-  // Lanes release the stages side by side.
-  u32 lane = threadIdx.x % 32;
-  if (lane < RUN) shared.drained[lane == 0 ? stages[0] : stages[RUN - 1]].arrive();
+  if (elect_one())
+    for (u32 stage : stages) shared.drained[stage].arrive();
 #pragma unroll
   for (int i = 0; i < 64; ++i) sums[i] += landed(run[i]);
 }
@@ -108,10 +113,11 @@ template <class Use> DEV void with_tile(const Tile& tile, float (&sums)[64], Use
 }
 
 DEV void multiply_tiles(Shared& shared, const Args& args) {
-  int warp = uniform(threadIdx.x / 32), lane = threadIdx.x % 32;
+  int warp = uniform(threadIdx.x / 32), warpgroup = warp / 4, lane = threadIdx.x % 32;
   Ring ring;
   u32 tile_parity = 0;
   float run[64];
+  if (warpgroup == 1) pass_turn(warpgroup);
   for (Index number = blockIdx.x; number < args.tasks; number += gridDim.x, tile_parity ^= 1) {
     Tile tile = tile_at(shared, args, number);
     if (!SPLIT_DEPTH) prefetch_scales(args, tile, warp * 16, lane);
@@ -119,7 +125,7 @@ DEV void multiply_tiles(Shared& shared, const Args& args) {
       float sums[64] = {};
 #pragma unroll 1
       for (int left = least<int>(args.blocks - done, STAGES_PER_FLUSH); left > 0; left -= RUN)
-        multiply_run(shared, ring, warp / 4, run, sums);
+        multiply_run(shared, ring, warpgroup, run, sums);
 
       if (done > 0) with_tile(tile, sums, [](float& a, float& b, Vec<2> earlier) { a += earlier[0], b += earlier[1]; });
       bool last = done + STAGES_PER_FLUSH >= args.blocks;
@@ -130,6 +136,7 @@ DEV void multiply_tiles(Shared& shared, const Args& args) {
     }
     shared.tile_filled.arrive();
   }
+  if (warpgroup == 0) await_turn(warpgroup);  // leaves no barrier half reached
 }
 
 DEV void finish_tiles(Shared& shared, const Args& args, int thread) {

@@ -11,9 +11,8 @@ from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import WARP, block_for, ceil_div, power_of_two, team_for, vector_width
 
 _LARGEST_REGISTER_GROUP = 16384
-
+_SECOND_READ_CHUNK = 4096
 _SHARED_BYTES_RESERVED = 2048  # a block's static variables, and the driver's kilobyte
-
 _BOARD_ENTRY_BYTES = 16
 
 
@@ -81,7 +80,7 @@ def schedule_norm(pending: Pending, norm: Normalise, after: Chain, result: Tenso
         board = Address(Scratch(nbytes))
         return [Fill(board, nbytes, 0xFF), kernel(holding, "EXCHANGE", board=board)]
     measure = Measure(norm.origin, view, norm.eps, normaliser_tensors((view.rows,)))
-    apply = kernel(_in_registers(4096, vector), "GIVEN", **dict(measure.normaliser))
+    apply = kernel(_in_registers(_SECOND_READ_CHUNK, vector), "GIVEN", **dict(measure.normaliser))
     return [*schedule_reduce(pending, view, measuring(measure), target), apply]
 
 
