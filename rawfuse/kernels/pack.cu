@@ -1,5 +1,6 @@
 // Packs before(source), of `rows` by `depth`, as split.cuh describes. SHIFT_SIGN is 1 for an input and -1 for weights.
 // A TEAM of threads takes a row, QUADS times four values a thread at once. A row that FITS that is read only once.
+#include "depth.cuh"
 #include "split.cuh"
 #include "team.cuh"
 
@@ -46,10 +47,9 @@ DEV Vec<4> quad_at(const Args& args, Index row, Index first) {
   Vec<4> quad;
 #pragma unroll
   for (int part = 0; part < 4; part += DEPTH_VECTOR) {
-    Index k = least<Index>(first + part, args.depth - DEPTH_VECTOR);
-    Vec<DEPTH_VECTOR> v = before(source<DEPTH_VECTOR>(args, row, k), args, row, k);
+    DepthVector v = input_at(args, row, first + part);
 #pragma unroll
-    for (int i = 0; i < DEPTH_VECTOR; ++i) quad[part + i] = k == first + part ? v[i] : 0.f;
+    for (int i = 0; i < DEPTH_VECTOR; ++i) quad[part + i] = v[i];
   }
   return quad;
 }

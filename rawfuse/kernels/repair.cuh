@@ -1,22 +1,12 @@
 // Recomputes outputs of the split product from the original operands, a warp at a time. Neither a wide range nor a long
 // sum loses anything here, and non-finite values behave as IEEE says.
 // Both loops wait on memory, so they load ahead in proportion to REPAIR_VECTORS, as far as the registers allow.
+#include "depth.cuh"
 #include "hopper.cuh"
 #include "team.cuh"
 #include "tile.cuh"
 
 constexpr int PATCH_ROWS = 16, PATCH_COLS = 32;
-using DepthVector = Vec<DEPTH_VECTOR>;
-
-// `fetch` at k, or zeros past the end. Clamping, unlike a branch, lets loads overlap.
-template <class Fetch> DEV DepthVector within_depth(const Args& args, Index k, Fetch fetch) {
-  DepthVector v = fetch(least<Index>(k, args.depth - DEPTH_VECTOR));
-  return each([&](float value) { return k < args.depth ? value : 0.f; }, v);
-}
-
-DEV DepthVector input_at(const Args& args, Index row, Index k) {
-  return within_depth(args, k, [&](Index k) { return before(source<DEPTH_VECTOR>(args, row, k), args, row, k); });
-}
 
 DEV DepthVector weight_at(const Args& args, Index col, Index k) {
   return within_depth(args, k, [&](Index k) { return load<DEPTH_VECTOR>(args.weight + size_t(col) * args.depth + k); });

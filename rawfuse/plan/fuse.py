@@ -19,7 +19,7 @@ from rawfuse.plan.steps import (
     Step,
     flatten,
 )
-from rawfuse.plan.tiles import TILE_COLS, tile_stride
+from rawfuse.plan.tiles import TILE_COLS, ceil_div, tile_stride
 
 LONGEST_CHAIN = 32  # formulas in a row; it bounds a kernel's compile time and the size of its arguments
 _TOO_LONG = f"a kernel takes at most {LONGEST_CHAIN} pointwise stages in a row"
@@ -104,7 +104,7 @@ class Fuser:
         group = self.shape[1] // stage.groups
         if group > TILE_COLS:
             return f"the groups of {stage.origin} are wider than a tile's {TILE_COLS} columns"
-        added_tiles = math.ceil(self.shape[1] / tile_stride(group)) / math.ceil(self.shape[1] / TILE_COLS) - 1
+        added_tiles = ceil_div(self.shape[1], tile_stride(group)) / ceil_div(self.shape[1], TILE_COLS) - 1
         if added_tiles * step.input.shape[-1] > _DEPTH_OF_A_PASS:
             return f"the groups of {stage.origin} would waste more of each tile than a second kernel costs"
         return ""

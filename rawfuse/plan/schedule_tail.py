@@ -13,7 +13,6 @@ from rawfuse.plan.tiles import TILE_COLS, ceil_div, team_for, tile_stride, vecto
 
 _VALUES_EACH = 8
 _PRELOADED = 6  # operands that stay in registers; more would spill
-_PRELOADED_BESIDE_A_REDUCTION = 4
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,6 @@ def schedule_tail(shape: Shape, stages: tuple[Stage, ...], result: Tensor, tile_
         constants |= {"REDUCTION": ending.reduction, "ALONG": along}
         finish.append(schedule_finish(partials, chunks, outputs, ending, target))
 
-    preloaded = (_PRELOADED_BESIDE_A_REDUCTION if finish else _PRELOADED) // len(chains)
-    functions = {name: Function(chain, view, vector, preloaded) for name, chain in chains.items()}
+    functions = {name: Function(chain, view, vector, _PRELOADED // len(chains)) for name, chain in chains.items()}
     layers = origins(*stages[: len(stages) - len(rest)])
     return Tail(tile_rows, tile_cols, constants, arguments, functions, layers, finish)
