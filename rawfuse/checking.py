@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rawfuse.layers.arrays import DeviceArray, Floats, on_device
+from rawfuse.layers.arrays import DeviceArray, Dtype, Floats, on_device
 from rawfuse.layers.base import Layer
 from rawfuse.layers.containers import Sequential
-from rawfuse.layers.sampling import choose_sample
+from rawfuse.layers.sampling import choose_sample, in_order
 from rawfuse.plan import Plan, plan
 from rawfuse.plan.steps import origins
 from rawfuse.runtime import gpu
 from rawfuse.runtime.layout import input_tensor
 
-TOLERANCE = 1e-4  # for float32, of |reference| plus the typical size of its neighbours
+# Of |reference| plus the typical size of its neighbours.
+TOLERANCES = {"float64": 1e-11, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
+_NEGLIGIBLE = {"float64": 2.0**-1022, "float32": 2.0**-126, "float16": 2.0**-24, "bfloat16": 2.0**-126}
 LARGEST_WHOLE_CHECK = 1 << 22  # values in any step's input or result
 
 
@@ -47,8 +49,9 @@ class Report:
 def check(model: Layer, x: Any) -> Report:
     """Runs the kernels on `x`, a CuPy or NumPy array, and compares with the reference. Changes no state.
 
-    An output matches if it is within TOLERANCE * (|reference| + typical), or is the same NaN or infinity.
+    An output matches if it is within its dtype's tolerance of (|reference| + typical), or is the same NaN or infinity.
     `typical` is the largest 90th percentile of |reference| along any axis through that output.
+    An index matches if the value that it picks matches the best one.
     On a large input the kernels run whole, and the reference on a sample of the rows or channels.
     """
     model.require_floats(x)
@@ -71,21 +74,35 @@ def compare(model: Layer, x: DeviceArray, y: DeviceArray) -> Report:
     values = [each for step, _ in _plan(model, x).steps for each in (step.input, step.result) if each]
     largest = max((math.prod(each.shape) for each in values), default=0)
     if not (sample := choose_sample(model, x.shape, LARGEST_WHOLE_CHECK / max(largest, 1))):
-        return judge(y.get(), model.reference(x))
+        return _judge_on(model, x, y.get())
     with x.device:
         y_slices = y.take(sample.indices, sample.output_axis)
         x_slices = x if sample.input_axis is None else x.take(sample.indices, sample.input_axis)
     axis = sample.output_axis + y.ndim
     text = f"{len(sample.indices)} of the {y.shape[axis]} slices of the result's axis {axis}"
-    return replace(judge(y_slices.get(), sample.model.reference(x_slices)), sample=text)
+    return replace(_judge_on(sample.model, x_slices, y_slices.get()), sample=text)
 
 
-def judge(y: NDArray[np.float32], reference: Floats) -> Report:
+def _judge_on(model: Layer, x: DeviceArray, y: NDArray[Any]) -> Report:
+    if not model.gives_indices:
+        return judge(y, model.reference(x), x.dtype)
+    # Rounding may break a near tie either way, so indices are judged by the values that they pick.
+    *earlier, last = in_order(model)
+    values, axis = Sequential(*earlier).reference(x), last.settings["axis"]
+    lines = values.reshape(1, -1) if axis is None else np.moveaxis(values, axis, -1).reshape(-1, values.shape[axis])
+    chosen, best = y.ravel(), last.reference(values).ravel()
+    picked = lines[np.arange(len(lines)), chosen % lines.shape[1]]
+    picked = np.where(chosen == chosen % lines.shape[1], picked, np.where(np.isnan(picked), 0, np.nan))
+    return judge(picked, lines[np.arange(len(lines)), best], x.dtype)
+
+
+def judge(y: NDArray[Any], reference: Floats, dtype: Dtype) -> Report:
     with np.errstate(all="ignore"):
-        rounded = reference.astype(np.float32)
+        y, rounded = (each.astype(dtype).astype(np.float64) for each in (y, reference))
         finite = np.isfinite(rounded)
-        floor = TOLERANCE * _typical_size(np.where(finite, np.abs(reference), 0)) + np.finfo(np.float32).tiny
-        matches = np.isclose(y, np.where(finite, reference, rounded), TOLERANCE, floor, equal_nan=True)
+        tolerance = TOLERANCES[dtype.name]
+        floor = tolerance * _typical_size(np.where(finite, np.abs(reference), 0)) + _NEGLIGIBLE[dtype.name]
+        matches = np.isclose(y, np.where(finite, reference, rounded), tolerance, floor, equal_nan=True)
         size, distance = np.linalg.norm(reference[finite]), np.linalg.norm(y[finite] - reference[finite])
     return Report(y.size, int(y.size - matches.sum()), float(distance / size if size else distance))
 

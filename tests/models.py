@@ -4,6 +4,8 @@ import numpy as np
 
 import rawfuse as rf
 from rawfuse import BatchNorm, Bias, Divide, GroupNorm, Hardtanh, Linear, Min, Mish, Residual, SiLU
+from rawfuse.plan.elements import Element
+from rawfuse.plan.memory import Port, Tensor
 
 PRODUCTS = {
     "one tile": ((128, 64), lambda: [Linear(64, 128)]),
@@ -40,6 +42,19 @@ PRODUCTS = {
     "skip in registers": ((150, 70), lambda: [Linear(70, 180), Residual(SiLU(), Residual(Divide(2.0)))]),
     "skip round two": ((150, 72), lambda: [Residual(Linear(72, 288), Mish(), Linear(288, 72)), GroupNorm(1, 72)]),
     "no features": ((4, 0), lambda: [Linear(0, 3), SiLU()]),
+    "softmax in a tile": ((200, 64), lambda: [Linear(64, 100), rf.Dropout(0.2, seed=1), rf.Softmax()]),
+    "root mean square in a tile": ((3, 50, 64), lambda: [Linear(64, 48), rf.RMSNorm(48), rf.GELU()]),
+    "softmax down columns": ((150, 40), lambda: [Linear(40, 70), rf.LogSoftmax(0)]),
+    "row sums": ((140, 40), lambda: [Linear(40, 300), rf.LogSumExp(1)]),
+    "best of each row": ((140, 40), lambda: [Linear(40, 301), rf.ArgMax(-1)]),
+    "best of each column": ((300, 40), lambda: [Linear(40, 130), rf.ArgMin(0)]),
+    "pooled": ((40, 64), lambda: [Linear(64, 203), rf.MaxPool1d(2), rf.Mean(1)]),
+    "flattened twice": ((20, 6, 8), lambda: [rf.Flatten(), Linear(48, 30), rf.Flatten(0), Bias(600)]),
+    "one row": ((1, 5000), lambda: [SiLU(), Linear(5000, 1111), rf.GELU()]),
+    "three odd rows": ((3, 4099), lambda: [Linear(4099, 2200), rf.LayerNorm(2200)]),
+    "sixteen rows": ((2, 8, 9000), lambda: [Linear(9000, 96), rf.RMSNorm(96)]),
+    "few rows in slices": ((7, 70_001), lambda: [Linear(70_001, 20), rf.ReLU()]),
+    "few columns": ((1001, 515), lambda: [Bias(515), Linear(515, 10), rf.Softmax()]),
 }
 
 OTHERS = {
@@ -73,7 +88,72 @@ OTHERS = {
     "skip round a norm": ((4, 8, 9, 9), lambda: [Residual(GroupNorm(4, 8), SiLU())]),
 }
 
-MODELS = PRODUCTS | OTHERS
+ACTIVATIONS = {
+    "constants": ((50, 33), lambda: [rf.Add(0.5), rf.Multiply(-1.5), rf.Subtract(2), rf.Clamp(-3), rf.Clamp(max=-1)]),
+    "rectifiers": ((9, 6, 7, 7), lambda: [rf.PReLU(6), rf.LeakyReLU(0.3), rf.Scale((6, 1, 1)), rf.ReLU(), rf.Identity()]),
+    "exponential units": ((5, 301), lambda: [rf.ELU(0.7), rf.CELU(1.3), rf.SELU(), rf.PReLU()]),
+    "gates": ((64, 48), lambda: [rf.GELU(), Bias(48), rf.GELU("tanh"), rf.Scale(48), rf.Hardswish(), rf.Softplus(2, 5)]),
+    "squashes": ((1001,), lambda: [Residual(rf.Sigmoid()), Residual(rf.Tanh()), Residual(rf.Hardsigmoid()), rf.Softsign()]),
+    "the user's own": ((30, 20), lambda: [rf.Pointwise(lambda x: np.where(x > 0, x * np.tanh(x), x**2 / 3)), rf.Sum(1)]),
+    "dropout": ((7, 5, 33), lambda: [rf.Dropout(0.3, seed=5), rf.Add(1), rf.Dropout(seed=5), BatchNorm(5), rf.Max(0)]),
+}
+
+NORMS = {
+    "rows of one": ((3000, 1), lambda: [rf.RMSNorm(1, eps=1.0)]),
+    "rows of ten": ((2501, 10), lambda: [Bias(10), rf.Softmax(), rf.Scale(10)]),
+    "short odd rows": ((700, 77), lambda: [rf.LayerNorm(77), rf.GELU()]),
+    "aligned rows": ((3, 41, 768), lambda: [rf.LayerNorm(768, bias=False)]),
+    "ragged rows": ((37, 1031), lambda: [Bias(1031), rf.LayerNorm(1031), rf.Dropout(seed=2)]),
+    "ragged groups": ((5, 12, 15, 15), lambda: [Bias((12, 1, 1)), GroupNorm(4, 12)]),
+    "long ragged rows": ((5, 30_001), lambda: [rf.LogSoftmax()]),
+    "softmax in several blocks": ((3, 200_003), lambda: [rf.Multiply(3), rf.Softmax(1)]),
+    "root mean square in several blocks": ((3, 300, 500), lambda: [rf.RMSNorm((300, 500))]),
+    "parameters beyond the cache": ((3, 2_200_000), lambda: [rf.LayerNorm(2_200_000)]),
+    "instances": ((4, 6, 20, 21), lambda: [rf.InstanceNorm(6, affine=True, track_running_stats=True)]),
+    "short instances": ((40, 6, 5), lambda: [rf.InstanceNorm(6, track_running_stats=True)]),
+    "narrow slabs": ((300, 10, 3), lambda: [rf.Softmax(1), Bias((10, 3))]),
+    "few rows a slab": ((3, 5, 40, 40), lambda: [rf.Softmax(1)]),
+    "ragged slabs": ((3, 21, 33, 33), lambda: [rf.Scale((21, 1, 33)), rf.LogSoftmax(1), Bias(33)]),
+    "tall slabs": ((2, 6000, 135), lambda: [rf.Softmax(1)]),
+    "batch of small images": ((300, 20, 7, 7), lambda: [BatchNorm(20), rf.ReLU()]),
+    "batch of odd images": ((40, 3, 55, 55), lambda: [BatchNorm(3)]),
+    "batch of two odd images": ((2, 3, 101, 101), lambda: [BatchNorm(3)]),
+    "softmax over axes apart": ((9, 4, 11, 6, 5), lambda: [rf.Softmax((0, 2, 4))]),
+}
+
+REDUCTIONS = {
+    "sum of rows": ((300, 96), lambda: [rf.Sum(1)]),
+    "mean of ragged rows": ((41, 1001), lambda: [rf.Scale(1001), rf.Mean(-1)]),
+    "sum of three planes": ((5, 3, 20, 20), lambda: [rf.Sum(1), Bias((20, 20))]),
+    "mean of odd images": ((6, 5, 33, 33), lambda: [rf.Add(1), rf.Mean((0, 2, 3))]),
+    "maximum of many small images": ((300, 9, 7, 7), lambda: [rf.Max((0, 2, 3))]),
+    "log of a long sum": ((2, 300_001), lambda: [rf.LogSumExp(1)]),
+    "log of column sums": ((5000, 37), lambda: [rf.LogSumExp(0)]),
+    "best of ten": ((3001, 10), lambda: [rf.ArgMax(1)]),
+    "best of a long row": ((3, 200_001), lambda: [rf.ArgMin(1, keepdims=True)]),
+    "best down the middle": ((3, 700, 101), lambda: [rf.ArgMin(1)]),
+    "best of all": ((30, 40, 50), lambda: [rf.ArgMax(None)]),
+    "pairs": ((9, 6, 1000), lambda: [rf.ReLU(), rf.MaxPool1d(2), Bias(500)]),
+    "windows with a rest": ((9, 6, 1001), lambda: [Bias(1001), rf.AvgPool1d(3)]),
+    "long windows": ((7, 1000), lambda: [rf.AvgPool1d(333)]),
+    "flattened means": ((6, 8, 5, 5), lambda: [rf.Mean((2, 3), keepdims=True), rf.Flatten(), Bias(8), rf.Softmax()]),
+    "sum of nothing": ((4, 0, 3), lambda: [rf.Softmax(1), rf.Sum(1), Bias(3)]),
+}
+
+# These take their input with axis 1 innermost in memory.
+CHANNELS_LAST = {
+    "channels last": ((3, 10, 9, 9), lambda: [BatchNorm(10).eval(), rf.Dropout(seed=3), rf.PReLU(10)]),
+    "groups, channels last": ((3, 60, 12, 12), lambda: [GroupNorm(6, 60), SiLU()]),
+    "large groups, channels last": ((2, 320, 64, 64), lambda: [SiLU(), GroupNorm(32, 320)]),
+    "instances, channels last": ((3, 35, 50, 50), lambda: [rf.InstanceNorm(35, track_running_stats=True)]),
+    "batch, channels last": ((8, 64, 30, 30), lambda: [Residual(BatchNorm(64)), rf.ReLU()]),
+    "colours beyond the chip": ((2, 3, 2500, 2500), lambda: [GroupNorm(1, 3)]),
+    "softmax, channels last": ((3, 21, 9, 9), lambda: [rf.Softmax(1), rf.Max(2, keepdims=True)]),
+    "flattened, channels last": ((3, 8, 5, 6), lambda: [GroupNorm(2, 8), rf.Flatten(), Bias(240)]),
+    "pooled, channels last": ((3, 40, 100), lambda: [rf.MaxPool1d(4), rf.ArgMax(2)]),
+}
+
+MODELS = PRODUCTS | OTHERS | ACTIVATIONS | NORMS | REDUCTIONS | CHANNELS_LAST
 
 
 def randomised(model):
@@ -81,7 +161,7 @@ def randomised(model):
     generator = np.random.default_rng(1)
     for _, layer in model.walk():
         for name, parameter in list(layer.held.items()):
-            if not isinstance(layer, Linear) and name != "num_batches_tracked":
+            if not isinstance(layer, Linear) and parameter.dtype.kind == "f":
                 values = generator.standard_normal(parameter.shape, np.float32)
                 setattr(layer, name, np.abs(values) + 0.5 if name == "running_var" else values)
     return model
@@ -91,6 +171,17 @@ def build(name):
     """The model of that name, and its input's shape."""
     shape, layers = MODELS[name]
     return randomised(rf.Sequential(*layers())), shape
+
+
+def memory_order(name):
+    """The axes of that model's input, from the outermost in memory."""
+    axes = tuple(range(len(MODELS[name][0])))
+    return (0, *axes[2:], 1) if name in CHANNELS_LAST else axes
+
+
+def source(name, dtype="float32"):
+    """That model's input, as the planner takes it."""
+    return Tensor.dense(Port.INPUT, MODELS[name][0], Element[dtype], memory_order(name))
 
 
 def with_state(layer, **state):

@@ -45,7 +45,7 @@ def _normalise(layer: ChannelNorm, held: dict[str, DeviceArray], x: DeviceArray)
     def per_channel(name: str) -> DeviceArray:
         return held[name].reshape(-1, *[1] * (x.ndim - 2))
 
-    if isinstance(layer, layers.BatchNorm) and not layer.measures_batch:
+    if isinstance(layer, layers.BatchNorm) and not layer.measures:
         y = (x - per_channel("running_mean")) / (per_channel("running_var") + layer.eps) ** 0.5
     else:
         grouped = isinstance(layer, layers.GroupNorm)

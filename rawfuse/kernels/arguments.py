@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Argument, Divisor, TensorMap
 from rawfuse.plan.memory import Address, Tensor
 from rawfuse.plan.tiles import round_up
@@ -23,10 +24,10 @@ class Arguments:
     tensor_maps: Mapping[int, TensorMap]
 
 
-def lay_out(fields: Mapping[str, Argument], wide_index: bool) -> Arguments:
+def lay_out(fields: Mapping[str, Argument], wide_index: bool, real: Element) -> Arguments:
     lines, template, addresses, tensor_maps = [], bytearray(), {}, {}
     for name, value in fields.items():
-        c_type, alignment, data = _encode(value, 64 if wide_index else 32)
+        c_type, alignment, data = _encode(value, 64 if wide_index else 32, real)
         template += bytes(-len(template) % alignment)
         if isinstance(value, Tensor | Address):
             addresses[len(template)] = value if isinstance(value, Address) else Address(value.buffer)
@@ -39,7 +40,7 @@ def lay_out(fields: Mapping[str, Argument], wide_index: bool) -> Arguments:
     return Arguments(declaration, bytes(template.ljust(size, b"\0")), addresses, tensor_maps)
 
 
-def _encode(value: Argument, bits: int) -> tuple[str, int, bytes]:
+def _encode(value: Argument, bits: int, real: Element) -> tuple[str, int, bytes]:
     """A field's C type, alignment and bytes."""
 
     def indices(*numbers: int) -> bytes:
@@ -50,12 +51,12 @@ def _encode(value: Argument, bits: int) -> tuple[str, int, bytes]:
             return "Index", bits // 8, indices(value)
         case float():
             with np.errstate(over="ignore"):
-                return "float", 4, np.float32(value).tobytes()
+                return "Real", real.size, np.array(value, real.name).tobytes()
         case Divisor(divisor):
             shift = (divisor - 1).bit_length()
             return "Divisor", bits // 8, indices(divisor, ((2**shift - divisor) << bits) // divisor + 1, shift)
         case Tensor():
-            return "float*", 8, bytes(8)
+            return f"{value.element.cuda}*", 8, bytes(8)
         case Address():
             return "char*", 8, bytes(8)
         case TensorMap():

@@ -9,6 +9,7 @@ from rawfuse.kernels.arguments import Arguments, lay_out
 from rawfuse.kernels.functions import FunctionWriter
 from rawfuse.plan.launches import Kernel
 
+_PRELUDE = ("basics.cuh", "storage.cuh", "memory.cuh", "maths.cuh", "random.cuh")  # what generated code may use
 _INCLUDE = re.compile(r'#include "(.+)"')
 
 
@@ -21,11 +22,17 @@ class Assembly:
 def assemble(kernel: Kernel) -> Assembly:
     writer = FunctionWriter()
     functions = [writer.write(name, function) for name, function in kernel.functions.items()]
-    arguments = lay_out({**kernel.arguments, **writer.fields}, kernel.wide_index)
-    constants = {"THREADS": kernel.threads, "WIDE_INDEX": kernel.wide_index, **kernel.constants}
+    arguments = lay_out({**kernel.arguments, **writer.fields}, kernel.wide_index, kernel.element.real)
+    constants = {
+        "THREADS": kernel.threads,
+        "WIDE_INDEX": kernel.wide_index,
+        "REAL": kernel.element.real.cuda,
+        "COARSE": kernel.element is not kernel.element.real,
+        **kernel.constants,
+    }
     parts = [
         *(f"#define {name} {value if isinstance(value, str) else int(value)}" for name, value in constants.items()),
-        _with_includes("basics.cuh"),
+        *map(_with_includes, _PRELUDE),
         '#line 1 "generated"',
         arguments.declaration,
         *functions,

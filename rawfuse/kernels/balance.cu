@@ -4,15 +4,15 @@
 #include "team.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS) balance(const __grid_constant__ Args args) {
-  const float* row = args.weight + size_t(blockIdx.x) * args.depth;
+  auto row = args.weight + size_t(blockIdx.x) * args.depth;
   int* shifts = reinterpret_cast<int*>(args.shifts);
 
   int top = 0;
-  for (Index k = threadIdx.x; k < args.depth; k += THREADS) top = max(top, exponent_field(row[k]));
+  for (Index k = threadIdx.x; k < args.depth; k += THREADS) top = max(top, exponent_field(value_at(row, k)));
   top = Team<THREADS>::reduce(top, [](int a, int b) { return max(a, b); });
 
   for (Index k = threadIdx.x; k < args.depth; k += THREADS) {
-    int field = exponent_field(row[k]);
+    int field = exponent_field(value_at(row, k));
     // Shifts only grow, so a stale read costs a needless atomic at worst.
     if (field != 0 && field - top > __ldcg(shifts + k)) atomicMax(shifts + k, field - top);
   }

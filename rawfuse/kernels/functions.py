@@ -6,9 +6,10 @@ wrote, such as a layer's name, is written here.
 
 from collections.abc import Iterable, Iterator
 
-from rawfuse.plan.addressing import Term
+from rawfuse.plan.addressing import Access, Frame, Lanes, Term
+from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Argument, Divisor, Function
-from rawfuse.plan.memory import Tensor
+from rawfuse.plan.memory import Positions, Tensor
 from rawfuse.plan.steps import Chain, Skip
 
 _PLACE = "const Args& args, Index row, Index col"
@@ -20,49 +21,72 @@ class FunctionWriter:
     def __init__(self) -> None:
         self.fields: dict[str, Argument] = {}
         self._offsets: dict[tuple[Term, ...], str] = {}
+        self._lookups: dict[Access, str] = {}
         self._preloads: list[str] = []
 
     def write(self, name: str, function: Function) -> str:
-        if isinstance(function.work, Tensor):
-            return _define(f"Vec<V> {name}({_PLACE})", [f"return {self._read(name, function.work, function)};"])
+        work = function.work
+        if isinstance(work, Tensor) and function.locates:
+            address = f"{self._field(name, work)} + Offset({self._offset(function.frame.access(work))})"
+            return _define(f"DEV auto {name}({_PLACE})", [f"return {address};"])
+        if isinstance(work, Tensor):
+            read = self._read(name, work, function)
+            return _define(f"template <int V> DEV Vec<V> {name}({_PLACE})", [f"return {read};"])
         self._preloads = []
-        body = [*self._apply(function.work, function), "return v;"]
+        body = [*self._apply(work, function), "return v;"]
+        head = f"template <int V, class T> DEV Vec<V, T> {name}(Vec<V, T> v, {_PLACE}"
         if function.preloaded is None:
-            return _define(f"Vec<V> {name}(Vec<V> v, {_PLACE})", body)
+            return _define(f"{head})", body)
         loaded = f"Preloaded<V, {len(self._preloads)}>"
         preload = ["return {{", *_indent(f"{read}," for read in self._preloads), "}};"]
         return "\n".join(
             [
-                _define(f"{loaded} preload_{name}(const Args& args, Index col)", preload),
-                _define(f"Vec<V> {name}(Vec<V> v, {_PLACE}, const {loaded}& preloaded)", body),
+                _define(f"template <int V> DEV {loaded} preload_{name}(const Args& args, Index col)", preload),
+                _define(f"{head}, const {loaded}& preloaded)", body),
             ]
         )
 
     def _apply(self, chain: Chain, function: Function) -> Iterator[str]:
         for stage in chain:
             if isinstance(stage, Skip):
-                add = "v = each([](float x, float skip) { return x + skip; }, v, skip);"
+                add = "v = each([](Real x, Real skip) { return x + skip; }, v, skip);"
                 yield from ["{", *_indent(["Vec<V> skip = v;", *self._apply(stage.inner, function), add]), "}"]
             else:
-                parameters = "".join(f", float {name}" for name, _ in stage.operands)
+                parameters = "".join(f", auto {name}" for name, _ in stage.operands)
                 reads = "".join(f",\n      {self._read(name, operand, function)}" for name, operand in stage.operands)
-                yield f"v = each([](float x{parameters}) {{ {stage.body} }}, v{reads});"
+                yield f"v = each([](Real x{parameters}) -> Real {{ {stage.body} }}, v{reads});"
 
     def _read(self, name: str, operand: float | Tensor, function: Function) -> str:
-        base = self._field(name, operand)
         if not isinstance(operand, Tensor):
-            return f"splat<V>({base})"
-        access = function.view.access(operand, function.vector)
-        # Operands with one layout share its fields, so that the compiler works out their offset once.
-        if access.terms not in self._offsets:
-            self._offsets[access.terms] = " + ".join(map(self._term, access.terms)) or "Index(0)"
-        read = (
-            f"read<Lanes::{access.lanes}, V>({base}, col, [&](Index col) {{ return {self._offsets[access.terms]}; }})"
-        )
-        if len(self._preloads) >= (function.preloaded or 0) or any(term.coordinate == "row" for term in access.terms):
+            return f"splat<1>({self._field(name, operand)})"
+        access = function.frame.access(operand)
+        base = "Positions{}" if isinstance(operand.buffer, Positions) else self._field(name, operand)
+        read = f"read<Lanes::{access.lanes.name}, V>({base}, col, {self._lookup(access, function.frame)})"
+        by_row = any(term.coordinate == "row" for term in access.terms)
+        if len(self._preloads) >= (function.preloaded or 0) or by_row or operand.element is Element.int64:
             return read
         self._preloads.append(read)
         return f"preloaded.operands[{len(self._preloads) - 1}]"
+
+    def _lookup(self, access: Access, frame: Frame) -> str:
+        """The last arguments of the kernels' `read`."""
+        if access not in self._lookups:
+            innermost, clamp, detail = access.innermost, "", ""
+            if access.lanes is Lanes.scattered and frame.overhang:
+                clamp = f"col = least(col, {self._field('last', frame.view.cols - 1)}); "
+            if access.lanes is Lanes.strided:
+                detail = f", {self._field('stride', innermost.stride)}"
+            if access.lanes is Lanes.stepped and innermost.modulus:
+                run = self._field("run", Divisor(innermost.modulus))
+                detail = f", {run}.value - {innermost.coordinate} % {run}"
+            self._lookups[access] = f"[&](Index col) {{ {clamp}return {self._offset(access)}; }}{detail}"
+        return self._lookups[access]
+
+    def _offset(self, access: Access) -> str:
+        # Operands with one layout share its fields, so that the compiler works out their offset once.
+        if access.terms not in self._offsets:
+            self._offsets[access.terms] = " + ".join(map(self._term, access.terms)) or "Index(0)"
+        return self._offsets[access.terms]
 
     def _term(self, term: Term) -> str:
         text: str = term.coordinate
@@ -81,7 +105,7 @@ class FunctionWriter:
 
 
 def _define(signature: str, body: Iterable[str]) -> str:
-    return "\n".join([f"template <int V> DEV {signature} {{", *_indent(body), "}"])
+    return "\n".join([f"{signature} {{", *_indent(body), "}"])
 
 
 def _indent(lines: Iterable[str]) -> list[str]:

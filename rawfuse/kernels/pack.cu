@@ -5,27 +5,14 @@
 #include "team.cuh"
 
 using Members = Team<TEAM>;
+using Halves = Packed<4, Half>;
 constexpr int STEP = TEAM * 4;
 static_assert(TEAM <= 32 || TEAM == THREADS);
 
-DEV u32 to_halves(float low, float high) {
-  u32 pair;
-  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(low), "f"(high));
-  return pair;
-}
-
-DEV Vec<2> from_halves(u32 pair) {
-  Vec<2> v;
-  asm("{.reg .f16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high;}"
-      : "=f"(v[0]), "=f"(v[1]) : "r"(pair));
-  return v;
-}
-
 // Rounds four values to halves, and leaves in `v` what that lost.
-DEV uint2 take_halves(Vec<4>& v) {
-  uint2 halves = {to_halves(v[0], v[1]), to_halves(v[2], v[3])};
-  Vec<2> low = from_halves(halves.x), high = from_halves(halves.y);
-  v = {v[0] - low[0], v[1] - low[1], v[2] - high[0], v[3] - high[1]};
+DEV Halves take_halves(Vec<4>& v) {
+  Halves halves = Halves::of(v);
+  v = each([](float value, float rounded) { return value - rounded; }, v, halves.unpack());
   return halves;
 }
 
@@ -89,7 +76,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) pack(const __grid_constant
   top = Members::reduce(top, [](int a, int b) { return max(a, b); });
   int exponent = top == DEAD ? 0 : top - 126 - TOP_EXPONENT;
 
-  uint2* packed = reinterpret_cast<uint2*>(args.packed) + size_t(row) * (padded / 2);
+  Halves* packed = reinterpret_cast<Halves*>(args.packed) + size_t(row) * (padded / 2);
   for (Index first = own; first < (FITS ? own + 1 : padded); first += QUADS * STEP) {
     if (!FITS) fetch(first);
 #pragma unroll
@@ -97,11 +84,11 @@ extern "C" __global__ void __launch_bounds__(THREADS) pack(const __grid_constant
       Index k = first + i * STEP;
       Vec<4> v = with_shifts(held[i], k, [&](float value, int shift) { return shifted(value, shift - exponent); });
       Vec<4> miss = v;
-      uint2 hi = take_halves(miss), lo = take_halves(miss);
+      Halves hi = take_halves(miss), lo = take_halves(miss);
 #pragma unroll
       for (int lane = 0; lane < 4; ++lane) loss += loss_of(v[lane], miss[lane]);
       if (team == row && k < padded) {
-        uint2* line = packed + k / BLOCK_DEPTH * 16 + k % BLOCK_DEPTH / 4;
+        Halves* line = packed + k / BLOCK_DEPTH * 16 + k % BLOCK_DEPTH / 4;
         line[0] = hi, line[8] = lo;
       }
     }

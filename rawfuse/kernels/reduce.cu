@@ -1,87 +1,66 @@
 // Reduces `length` values into each of `outputs` results, with a TEAM of threads for each chunk of `chunk_length`.
 //
 // ALONG: the reduced values are neighbours in memory. They are the columns, and a team's members are neighbours too.
-// Otherwise the outputs are the columns: a thread takes VECTOR of them, and its neighbours are in other teams.
-//
-// TO_PARTIALS leaves one partial result a chunk, as [chunk][output]. FROM_PARTIALS finishes those, or a product's.
-#include "reductions.cuh"
+// Otherwise the outputs are the columns, and each `length` rows are reduced. A thread takes VECTOR columns, and its
+// neighbours are in other teams. With OVERLAP there is no whole number of vectors, and the last starts early.
+#include "ending.cuh"
+#include "row.cuh"
 
 constexpr int TEAMS = THREADS / TEAM;
 constexpr int OUTPUTS_EACH = ALONG ? 1 : VECTOR, VALUES_EACH = ALONG ? VECTOR : 1;
 constexpr int STEP = TEAM * VALUES_EACH;
-using Members = Team<TEAM, ALONG ? 1 : TEAMS>;
+using Results = Vec<OUTPUTS_EACH, REDUCTION>;
 static_assert(!ALONG || TEAM <= 32 || TEAM == THREADS);
-static_assert(sizeof(REDUCTION) == PARTIAL_BYTES);
 
-// Merges this thread's share of [at, end) into its results.
-DEV void gather(const Args& args, Index output, Index at, Index end, REDUCTION (&results)[OUTPUTS_EACH]) {
-#if FROM_PARTIALS
-  const REDUCTION* partials = reinterpret_cast<const REDUCTION*>(args.partials);
-#pragma unroll 4
-  for (; at < end; at += STEP) results[0] = REDUCTION::merge(results[0], partials[size_t(at) * args.outputs + output]);
-#else
-  for (; at < end; at += BATCH * STEP) {
-    auto position = [&](int i) { return least<Index>(at + i * STEP, end - VALUES_EACH); };
-    auto row = [&](int i) { return ALONG ? output : position(i); };
-    auto col = [&](int i) { return ALONG ? position(i) : output; };
-    Vec<VECTOR> held[BATCH];
+// Merges in the first `count` of N vectors, which are STEP apart from `at` on. A position past `last` reads `last`.
+template <int V, int N> DEV Results gather(const Args& args, Results results, Index row, Index col, Index at, Index last) {
+  int count = least<Index>((last - at) / STEP + 1, N);
+  auto position = [&](int i) { return least<Index>(at + i * STEP, last); };
+  auto row_of = [&](int i) { return ALONG ? row : row + position(i); };
+  auto col_of = [&](int i) { return ALONG ? position(i) : col; };
+  Vec<V> held[N];
 #pragma unroll
-    for (int i = 0; i < BATCH; ++i) held[i] = source<VECTOR>(args, row(i), col(i));
+  for (int i = 0; i < N; ++i) held[i] = source<V>(args, row_of(i), col_of(i));
 #pragma unroll
-    for (int i = 0; i < BATCH; ++i) held[i] = before(held[i], args, row(i), col(i));
-
-    int count = least<Index>(ceil_div<Index>(end - at, STEP), BATCH);
+  for (int i = 0; i < N; ++i) held[i] = before(held[i], args, row_of(i), col_of(i));
 #if ALONG
-    results[0] = REDUCTION::merge(results[0], REDUCTION::of(held, count));
+  return including(results, group_of(Along<1>{}, first_of(held, count, at, STEP), held[0], count * V));
 #else
-#pragma unroll
-    for (int lane = 0; lane < VECTOR; ++lane) {
-      Vec<1> column[BATCH];
-#pragma unroll
-      for (int i = 0; i < BATCH; ++i) column[i][0] = held[i][lane];
-      results[lane] = REDUCTION::merge(results[lane], REDUCTION::of(column, count));
-    }
-#endif
-  }
-#endif
-}
-
-DEV void deliver(const Args& args, REDUCTION result, Index chunk, Index output) {
-#if TO_PARTIALS
-  reinterpret_cast<REDUCTION*>(args.partials)[size_t(chunk) * args.outputs + output] = result;
-#elif TO_NORMALISERS
-  Normaliser normaliser = result.normaliser(args.eps);
-  args.scale[output] = normaliser.scale, args.centre[output] = normaliser.centre;
-  args.residue[output] = normaliser.residue, args.gain[output] = normaliser.gain;
-#if TRACK
-  // Each channel counts batches for itself: one shared count would change while other blocks read it.
-  long long batches = ++reinterpret_cast<long long*>(args.batches)[output];
-  double share = args.momentum < 0 ? 1.0 / batches : args.momentum;
-  double unbiased = result.variance() * result.count / (result.count - 1);
-  args.running_mean[output] = (1 - share) * args.running_mean[output] + share * result.mean();
-  args.running_var[output] = (1 - share) * args.running_var[output] + share * unbiased;
-#endif
-#else
-  store(args.result + output, after(Vec<1>{result.value()}, args, 0, output));
+  return including(results, group_of(Alone<V>{}, first_of(held, count, at, STEP), held[0], count));
 #endif
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) reduce(const __grid_constant__ Args args) {
   int member = ALONG ? threadIdx.x % TEAM : threadIdx.x / TEAMS;
   Index team = Index(blockIdx.x) * TEAMS + (ALONG ? threadIdx.x / TEAM : threadIdx.x % TEAMS);
-  Index chunk = team / args.teams_per_chunk, output = team % args.teams_per_chunk * OUTPUTS_EACH;
+  Index chunk = team / args.teams_per_chunk, line = team % args.teams_per_chunk;
   bool live = chunk < args.chunks;
+#if ALONG
+  Index row = line, col = 0, output = line, repeated = 0;
+  Body body = Body::of(source_at(args, row, 0), args.length);
+#else
+  Index outer = line / args.vectors_across, unclamped = line % args.vectors_across * VECTOR;
+  Index row = outer * args.length, col = least(unclamped, args.cols - VECTOR);
+  Index output = outer * args.cols + col, repeated = unclamped - col;
+  Body body = {0, args.length};
+#endif
 
-  REDUCTION results[OUTPUTS_EACH];
-#pragma unroll
-  for (REDUCTION& result : results) result = REDUCTION::none();
+  Results results = splat<OUTPUTS_EACH>(REDUCTION::none());
   if (live) {
-    Index begin = chunk * args.chunk_length;
-    gather(args, output, begin + member * VALUES_EACH, least(begin + args.chunk_length, args.length), results);
+    Index begin = body.begin + chunk * args.chunk_length, end = least(begin + args.chunk_length, body.end);
+    Index loose = body.loose(member);
+    if (RAGGED && chunk == 0 && loose < args.length) results = gather<ALONG ? 1 : VECTOR, 1>(args, results, row, col, loose, loose);
+    for (Index at = begin + member * VALUES_EACH; at < end; at += BATCH * STEP)
+      results = gather<VECTOR, BATCH>(args, results, row, col, at, end - VALUES_EACH);
   }
+  results = each([](REDUCTION result) { return Team<TEAM, ALONG ? 1 : TEAMS>::merge(result); }, results);
+
+  if (!live || member != 0) return;
+  if constexpr (OVERLAP) {
 #pragma unroll
-  for (int i = 0; i < OUTPUTS_EACH; ++i) {
-    REDUCTION result = Members::reduce(results[i], [](REDUCTION a, REDUCTION b) { return REDUCTION::merge(a, b); });
-    if (live && member == 0) deliver(args, result, chunk, output + i);
+    for (int i = 0; i < OUTPUTS_EACH; ++i)
+      if (i >= repeated) deliver(args, splat<1>(results[i]), chunk, output + i);
+  } else {
+    deliver(args, results, chunk, output);
   }
 }

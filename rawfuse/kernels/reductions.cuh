@@ -1,26 +1,79 @@
-// A reduction is a struct that holds a partial result, with
-//   none()               the result of no values
-//   of(vectors, count)   the result of the first `count` vectors, at least one
-//   merge(a, b)          two results as one
-//   value()              the answer, where that is one number
-#include "moments.cuh"
+// A reduction is a partial result (group.cuh) that also has
+//   of(group)       for each lane, the group's result, or something that converts to it
+//   value(length)   the answer, given the result of all `length` values
+#include "group.cuh"
 
-struct Minimum {
-  float smallest;
+template <bool UPWARDS> struct Extreme {
+  Real best;
 
-  static DEV Minimum none() { return {INFINITE}; }
+  static DEV Extreme none() { return {UPWARDS ? -INFINITE : INFINITE}; }
+  static DEV Extreme merge(Extreme a, Extreme b) { return {UPWARDS ? larger(a.best, b.best) : smaller(a.best, b.best)}; }
 
-  // Keeps NaN on purpose, as NumPy does. fminf would drop it.
-  static DEV Minimum merge(Minimum a, Minimum b) { return a.smallest < b.smallest || isnan(a.smallest) ? a : b; }
-
-  template <int V, int N> static DEV Minimum of(const Vec<V> (&vectors)[N], int count) {
-    Minimum result = none();
-    first_of(vectors, count)([&](Vec<V> v) {
-#pragma unroll
-      for (int i = 0; i < V; ++i) result = merge(result, {v[i]});
-    });
-    return result;
+  template <class G> static DEV auto of(const G& group) {
+    return group.template fold<Extreme>([](Extreme so_far, Real x, int, Index) { return merge(so_far, {x}); });
   }
 
-  DEV float value() const { return smallest; }
+  DEV Real value(Index) const { return best; }
 };
+
+using Minimum = Extreme<false>;
+using Maximum = Extreme<true>;
+
+// The first position of the best value, where NaN is best of all. If nothing beats none(), all tie and 0 is right.
+template <bool UPWARDS> struct ArgExtreme {
+  Real best;
+  Index position;
+
+  static DEV ArgExtreme none() { return {Extreme<UPWARDS>::none().best, 0}; }
+  static DEV bool beats(Real x, Real best) { return !(UPWARDS ? x <= best : x >= best) & !isnan(best); }
+
+  static DEV ArgExtreme merge(ArgExtreme a, ArgExtreme b) {
+    return (b.position < a.position ? !beats(a.best, b.best) : beats(b.best, a.best)) ? b : a;
+  }
+
+  // Each lane must meet its values in order.
+  template <class G> static DEV auto of(const G& group) {
+    return group.template fold<ArgExtreme>([](ArgExtreme so_far, Real x, int, Index position) {
+      return beats(x, so_far.best) ? ArgExtreme{x, position} : so_far;
+    });
+  }
+
+  DEV i64 value(Index) const { return position; }
+};
+
+using ArgMinimum = ArgExtreme<false>;
+using ArgMaximum = ArgExtreme<true>;
+
+template <class T> struct Total {
+  T sum;
+
+  static DEV Total none() { return {}; }
+  static DEV Total merge(Total a, Total b) { return {a.sum + b.sum}; }
+
+  // Of term(x, lane) over a group.
+  template <class G, class Term> static DEV auto over(const G& group, Term term) {
+    return group.template fold<Total>([&](Total so_far, Real x, int lane, Index) { return merge(so_far, {term(x, lane)}); });
+  }
+};
+
+// The few values of a group are added as Real, unless that overflows, and groups are added in float64.
+template <bool AVERAGE> struct LongTotal {
+  double sum;
+
+  static DEV LongTotal none() { return {}; }
+  static DEV LongTotal merge(LongTotal a, LongTotal b) { return {a.sum + b.sum}; }
+
+  template <class G> static DEV auto of(const G& group) {
+    auto itself = [](Real x, int) { return x; };
+    auto widened = [](auto total) { return LongTotal{total.sum}; };
+    auto totals = Total<Real>::over(group, itself);
+    if (SINGLE && group.any(totals, [](Total<Real> total) { return !isfinite(total.sum); }))
+      return each(widened, Total<double>::over(group, itself));
+    return each(widened, totals);
+  }
+
+  DEV Real value(Index length) const { return !AVERAGE ? sum : SINGLE ? sum * (1.0 / length) : sum / length; }
+};
+
+using Sum = LongTotal<false>;
+using Mean = LongTotal<true>;

@@ -1,7 +1,7 @@
 // The tail of a product that another kernel has left in `sums`. One block a tile; `result` may be `sums`.
-// That is cuBLAS's result or, with SPLIT_DEPTH, product.cu's raw sums over `slices` of K, not yet added or settled.
+// With SPLIT_DEPTH they are sums over `slices` of K, not yet added. With GUARD they are product.cu's, not yet settled.
 #include "tail.cuh"
-#if SPLIT_DEPTH
+#if GUARD
 #include "guard.cuh"
 #endif
 
@@ -23,13 +23,13 @@ extern "C" __global__ void __launch_bounds__(TAIL_THREADS) tail(const __grid_con
 #pragma unroll 4
   for (Index slice = 1; slice < args.slices; ++slice)
 #pragma unroll
-    for (int i = 0; i < VECTORS; ++i) held[i] = each([](float a, float b) { return a + b; }, held[i], fetch(slice, i));
+    for (int i = 0; i < VECTORS; ++i) held[i] = each([](Real a, Real b) { return a + b; }, held[i], fetch(slice, i));
 #endif
 #pragma unroll
   for (int i = 0; i < VECTORS; ++i) tile.vector<VECTOR>(r + i * ROWS_AT_ONCE, c) = held[i];
   sync_tail();
 
-#if SPLIT_DEPTH
+#if GUARD
   settle_strips(args, tile, threadIdx.x, [](int) { return true; });
   sync_tail();
 #endif

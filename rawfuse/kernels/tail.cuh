@@ -1,8 +1,8 @@
 // What follows a product, on one tile, by TAIL_THREADS threads:
-//   after_product, then with NORMALISE a norm over each GROUP columns and after_norm;
+//   after_product, then with NORMALISE a norm by STATISTIC over each GROUP columns and after_norm;
 //   with KEEP, a store to `result`;
-//   with REDUCE, one partial REDUCTION for each of the tile's rows (ALONG) or columns, as reduce.cu takes them.
-#include "reductions.cuh"
+//   with REDUCE, one partial REDUCTION for each of the tile's rows (ALONG) or columns, as finish.cu takes them.
+#include "statistics.cuh"
 #include "tile.cuh"
 
 DEV void sync_tail() { asm volatile("bar.sync 1, %0;" ::"n"(TAIL_THREADS) : "memory"); }
@@ -10,7 +10,6 @@ DEV void sync_tail() { asm volatile("bar.sync 1, %0;" ::"n"(TAIL_THREADS) : "mem
 // A TEAM of threads holds a group in registers. Each thread keeps its columns from row to row, so the operands that
 // vary only by column are loaded once.
 DEV void sweep(const Args& args, const Tile& tile, int thread) {
-  using Members = Team<TEAM>;
   constexpr int STEP = TEAM * VECTOR, VECTORS = ceil_div(GROUP, STEP);
   constexpr int THREADS_A_ROW = TILE_STRIDE / GROUP * TEAM, ROWS_AT_ONCE = TAIL_THREADS / THREADS_A_ROW;
   static_assert(TEAM <= 32 && ROWS_AT_ONCE > 0);
@@ -43,14 +42,14 @@ DEV void sweep(const Args& args, const Tile& tile, int thread) {
     }
 #if NORMALISE
     auto visit = first_of(held, GROUP % STEP == 0 ? VECTORS : count);
-    Spread spread = measure<Members, VECTOR>(visit, Members::first(held[0][0]), 1.f / GROUP);
-    Normaliser normaliser = spread.normaliser(1.f / GROUP, args.eps);
+    Normaliser normaliser = STATISTIC::of(group_of(Along<TEAM>{}, visit, held[0], GROUP))[0].normaliser(args.eps);
+    auto normalise = [&](Real x) { return normaliser.APPLY(x); };
 #pragma unroll
     for (int i = 0; i < VECTORS; ++i)
-      held[i] = after_norm(each(normaliser, held[i]), args, row, col(i), norm_operands[i]);
+      held[i] = after_norm(each(normalise, held[i]), args, row, col(i), norm_operands[i]);
 #endif
 #if KEEP
-    float* result = args.result + (size_t(row) * args.cols + (tile.col + first));
+    auto result = args.result + (size_t(row) * args.cols + (tile.col + first));
 #pragma unroll
     for (int i = 0; i < VECTORS; ++i)
       if (i < count) store(result + i * STEP, held[i]);
@@ -70,18 +69,20 @@ DEV void reduce_lines(const Args& args, const Tile& tile, int line) {
   static_assert(TAIL_THREADS >= (ALONG ? TILE_ROWS : TILE_COLS));
   if (line >= (ALONG ? tile.rows : tile.cols)) return;
 
-  REDUCTION result = REDUCTION::none();
+  Vec<1, REDUCTION> result = {REDUCTION::none()};
   int length = ALONG ? tile.cols : tile.rows;
 #pragma unroll 1
   for (int at = 0; at < length; at += BATCH * V) {
     Vec<V> held[BATCH];
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) held[i] = ALONG ? tile.vector<V>(line, at + i * V) : tile.vector<V>(at + i, line);
-    result = REDUCTION::merge(result, REDUCTION::of(held, least((length - at) / V, BATCH)));
+    int count = least((length - at) / V, BATCH);
+    auto visit = first_of(held, count, (ALONG ? tile.col : tile.row) + at, V);
+    result = including(result, group_of(Along<1>{}, visit, held[0], count * V));
   }
   size_t corner = ALONG ? size_t(tile.col / TILE_STRIDE) * args.rows + tile.row
                         : size_t(tile.row / TILE_ROWS) * args.cols + tile.col;
-  reinterpret_cast<REDUCTION*>(args.partials)[corner + line] = result;
+  reinterpret_cast<REDUCTION*>(args.partials)[corner + line] = result[0];
 }
 #endif
 

@@ -10,6 +10,14 @@ template <class T> DEV T shuffle_xor(T value, int distance) {
   return value;
 }
 
+template <class T> DEV T first_of_block(T value) {
+  __shared__ T shared;
+  __syncthreads();  // the last call's readers are done
+  if (threadIdx.x == 0) shared = value;
+  __syncthreads();
+  return shared;
+}
+
 template <int SIZE, int STRIDE = 1> struct Team {
   static_assert((SIZE & (SIZE - 1)) == 0 && (STRIDE & (STRIDE - 1)) == 0);
   static constexpr bool SPANS_WARPS = SIZE > 1 && SIZE * STRIDE > 32;
@@ -32,6 +40,10 @@ template <int SIZE, int STRIDE = 1> struct Team {
     return value;
   }
 
+  template <class T> static DEV T merge(T value) {
+    return reduce(value, [](T a, T b) { return T::merge(a, b); });
+  }
+
   template <class T> static DEV T sum(T value) {
     return reduce(value, [](T a, T b) { return a + b; });
   }
@@ -39,15 +51,8 @@ template <int SIZE, int STRIDE = 1> struct Team {
   // The first member's value.
   template <class T> static DEV T first(T value) {
     static_assert(STRIDE == 1);
-    if constexpr (SPANS_WARPS) {
-      __shared__ T shared;
-      __syncthreads();
-      if (threadIdx.x == 0) shared = value;
-      __syncthreads();
-      return shared;
-    } else {
-      return SIZE == 1 ? value : __shfl_sync(~0u, value, 0, SIZE);
-    }
+    if constexpr (SPANS_WARPS) return first_of_block(value);
+    else return SIZE == 1 ? value : __shfl_sync(~0u, value, 0, SIZE);
   }
 
   // Widens a condition that a team agrees on to all teams that shuffle together, so that they branch together.

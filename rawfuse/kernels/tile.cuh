@@ -2,11 +2,11 @@
 // TILE_STRIDE. The stride is under TILE_COLS where that keeps a norm's groups whole.
 
 struct Tile {
-  float* values;
+  Real* values;
   Index row, col;  // of its corner in the result
   int rows, cols;  // that lie inside the result
 
-  static DEV Tile at(float* values, const Args& args, Index tile_row, Index tile_col) {
+  static DEV Tile at(Real* values, const Args& args, Index tile_row, Index tile_col) {
     Index row = tile_row * TILE_ROWS, col = tile_col * TILE_STRIDE;
     int rows = least<Index>(args.rows - row, TILE_ROWS), cols = least<Index>(args.cols - col, TILE_STRIDE);
     return {values, row, col, rows, cols};
@@ -17,5 +17,5 @@ struct Tile {
     return *reinterpret_cast<Vec<V>*>(values + r * TILE_COLS + (c ^ ((r & 3) << 3 | (r & 4))));
   }
 
-  DEV float& operator()(int r, int c) const { return vector(r, c)[0]; }
+  DEV Real& operator()(int r, int c) const { return vector(r, c)[0]; }
 };

@@ -19,11 +19,19 @@ def integers(name: str, value: object, least: float = -math.inf) -> Shape:
     return tuple(integer(name, each, least) for each in (value if isinstance(value, tuple | list) else [value]))
 
 
-def number(name: str, value: object, least: float = -math.inf) -> float:
+def number(name: str, value: object, least: float = -math.inf, most: float = math.inf) -> float:
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{name} must be a number, got {value!r}")
     if math.isnan(value):
         raise ValueError(f"{name} must not be NaN")
     if float(value) < least:
         raise ValueError(f"{name} must be at least {least}, got {value}")
+    if float(value) > most:
+        raise ValueError(f"{name} must be at most {most}, got {value}")
     return float(value)
+
+
+def non_zero(name: str, value: object) -> float:
+    if (checked := number(name, value)) == 0:
+        raise ValueError(f"{name} must not be 0")
+    return checked

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Shape: TypeAlias = tuple[int, ...]
+Dtype: TypeAlias = np.dtype[Any]
 Floats: TypeAlias = NDArray[np.float64]
 DeviceArray: TypeAlias = Any  # cupy.ndarray, which has no type stubs
 
@@ -21,5 +22,5 @@ def on_host(value: object) -> bool:
     return isinstance(value, np.ndarray) and not isinstance(value, np.ma.MaskedArray)
 
 
-def is_floating(dtype: np.dtype[Any]) -> bool:
+def is_floating(dtype: Dtype) -> bool:
     return dtype.kind == "f" or dtype.name == "bfloat16"

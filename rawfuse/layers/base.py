@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rawfuse.layers.arrays import Floats, Shape, is_floating, on_device, on_host
+from rawfuse.layers.arrays import Dtype, Floats, Shape, is_floating, on_device, on_host
 from rawfuse.layers.parameter import Parameter
 
 
@@ -84,8 +84,8 @@ class Layer(ABC):
         """The result's shape. Raises ShapeError if the layer cannot take `shape`."""
 
     @abstractmethod
-    def forward(self, x: Floats) -> Floats:
-        """The layer in float64 NumPy, on an input of a valid shape. Updates running statistics."""
+    def evaluate(self, x: Floats, dtype: Dtype) -> Floats:
+        """The layer in float64 NumPy, on an input of a valid shape, in a call of `dtype`. Updates running state."""
 
     @abstractmethod
     def narrow(self, shape: Shape, axis: int, indices: NDArray[np.intp]) -> tuple[Layer, int] | None:
@@ -93,6 +93,11 @@ class Layer(ABC):
 
         None if the slices affect each other. Axes are negative here, so that broadcasting leaves them in place.
         """
+
+    @property
+    def gives_indices(self) -> bool:
+        """Whether the result is int64, which no layer takes."""
+        return False
 
     # Running.
 
@@ -104,17 +109,18 @@ class Layer(ABC):
             return run(self, x, out)
         shape = self.output_shape(self.require_floats(x))
         if out is None:
-            out = np.empty(shape, x.dtype)
+            out = np.empty_like(x, self.output_dtype(x.dtype), shape=shape, subok=False)
         self.require_out(out, x, shape)
         with np.errstate(all="ignore"):
-            out[...] = self.forward(np.array(x, np.float64))
+            out[...] = self.evaluate(np.array(x, np.float64), x.dtype)
         return out
 
     def reference(self, x: Any) -> Floats:
-        """The unfused result in float64 NumPy. Changes no state."""
-        self.require_floats(x)
-        result: Floats = copy.deepcopy(self)((x.get() if on_device(x) else x).astype(np.float64))
-        return result
+        """The unfused result in float64 NumPy, or int64 for indices. Changes no state."""
+        self.output_shape(self.require_floats(x))
+        with np.errstate(all="ignore"):
+            values = np.array(x.get() if on_device(x) else x, np.float64)
+            return np.asarray(copy.deepcopy(self).evaluate(values, x.dtype))
 
     def explain(self, x: Any, *, arch: str | None = None, source: bool = False) -> str:
         """Which layers share which kernel for an array or a shape, and why each chain was cut.
@@ -124,6 +130,9 @@ class Layer(ABC):
         from rawfuse.runtime.explain import explain
 
         return explain(self, x, arch, source)
+
+    def output_dtype(self, dtype: Dtype) -> Dtype:
+        return np.dtype(np.int64) if self.gives_indices else dtype
 
     def require_floats(self, x: Any) -> Shape:
         """The shape of `x`, if it is an array that the reference can take."""
@@ -139,8 +148,8 @@ class Layer(ABC):
         if not (on_device(out) if on_device(x) else on_host(out)):
             library = "CuPy" if on_device(x) else "NumPy"
             raise TypeError(f"{name} wants a {library} array like the input, got {type(out).__name__}")
-        if out.dtype != x.dtype:
-            raise TypeError(f"{name} wants {x.dtype}, got {out.dtype}")
+        if out.dtype != self.output_dtype(x.dtype):
+            raise TypeError(f"{name} wants {self.output_dtype(x.dtype)}, got {out.dtype}")
         if out.shape != shape:
             raise ValueError(f"{name} wants shape {shape}, got {out.shape}")
         if on_host(out) and not out.flags.writeable:
@@ -199,7 +208,9 @@ class Layer(ABC):
             layer.hold(name, parameter)
 
     def _slots(self) -> dict[str, tuple[Layer, str]]:
-        return {join(path, name): (layer, name) for path, layer in self.walk() for name in layer.held}
+        """What a checkpoint holds: everything but what has a private name."""
+        held = ((path, layer, name) for path, layer in self.walk() for name in layer.held)
+        return {join(path, name): (layer, name) for path, layer, name in held if not name.startswith("_")}
 
     def with_slices(self, axis: int, indices: NDArray[np.intp], **settings: Any) -> Self:
         """A copy with other settings, whose parameters keep only `indices` of `axis`. For `narrow`."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from rawfuse.layers.arrays import Floats, Shape
+from rawfuse.layers.arrays import Dtype, Floats, Shape
 from rawfuse.layers.base import Layer, ShapeError, join
 
 
@@ -23,6 +23,13 @@ class Container(Layer):
                 raise TypeError(f"{type(self).__name__} wants layers, got {layer!r} at {key}")
             children[key] = layer
         self._children = children
+        for key in self._passed_on():
+            if children[key].gives_indices:
+                raise TypeError(f"{children[key]!r} at {key} gives int64 indices, so it must end the model")
+
+    def _passed_on(self) -> list[str]:
+        """The children whose results are worked on further."""
+        return list(self.children)
 
     def _arguments(self) -> Iterator[str]:
         if all(key == str(at) for at, key in enumerate(self.children)):
@@ -38,9 +45,9 @@ class Container(Layer):
                 raise ShapeError(error.message, join(key, error.path) if error.path else key) from None
         return shape
 
-    def forward(self, x: Floats) -> Floats:
+    def evaluate(self, x: Floats, dtype: Dtype) -> Floats:
         for layer in self.children.values():
-            x = layer.forward(x)
+            x = layer.evaluate(x, dtype)
         return x
 
     def narrow(self, shape: Shape, axis: int, indices: NDArray[np.intp]) -> tuple[Layer, int] | None:
@@ -56,6 +63,13 @@ class Container(Layer):
 class Sequential(Container):
     """layers(x). With no layers it is the identity."""
 
+    def _passed_on(self) -> list[str]:
+        return list(self.children)[:-1]
+
+    @property
+    def gives_indices(self) -> bool:
+        return any(layer.gives_indices for layer in self.children.values())
+
 
 class Residual(Container):
     """x + layers(x), broadcast as in NumPy."""
@@ -67,8 +81,8 @@ class Residual(Container):
         except ValueError:
             raise ShapeError(f"Residual wants a result that broadcasts with its input {shape}, got {inner}") from None
 
-    def forward(self, x: Floats) -> Floats:
-        return x + super().forward(x)
+    def evaluate(self, x: Floats, dtype: Dtype) -> Floats:
+        return x + super().evaluate(x, dtype)
 
     def narrow(self, shape: Shape, axis: int, indices: NDArray[np.intp]) -> tuple[Layer, int] | None:
         found = super().narrow(shape, axis, indices)

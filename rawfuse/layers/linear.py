@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rawfuse.layers.arguments import integer
-from rawfuse.layers.arrays import Floats, Shape
+from rawfuse.layers.arrays import Dtype, Floats, Shape
 from rawfuse.layers.base import Layer, ShapeError, Slot
 from rawfuse.layers.parameter import Parameter
 
@@ -12,7 +12,7 @@ _WEIGHTS_PER_CAST = 1 << 24  # the reference widens this many at a time, not the
 
 
 class Linear(Layer):
-    """x @ weight.T + bias, from (..., in_features) to (..., out_features).
+    """x @ weight.T + bias, from (..., in_features) to (..., out_features). The weight is cast to x's dtype.
 
     Parameters start uniform within 1 / sqrt(in_features) of zero; `numpy.random.seed` makes them repeatable.
     """
@@ -38,11 +38,12 @@ class Linear(Layer):
             raise ShapeError(f"{self!r} wants {self.in_features} features on the last axis, got shape {shape}")
         return (*shape[:-1], self.out_features)
 
-    def forward(self, x: Floats) -> Floats:
+    def evaluate(self, x: Floats, dtype: Dtype) -> Floats:
         weight, y = self.weight, np.empty(self.output_shape(x.shape))
         step = max(1, _WEIGHTS_PER_CAST // max(1, self.in_features))
         for first in range(0, self.out_features, step):
-            y[..., first : first + step] = np.tensordot(x, weight[first : first + step].astype(np.float64), (-1, 1))
+            rounded = weight[first : first + step].astype(dtype, copy=False)
+            y[..., first : first + step] = np.tensordot(x, rounded.astype(np.float64), (-1, 1))
         return y + self.held["bias"].float64() if "bias" in self.held else y
 
     def narrow(self, shape: Shape, axis: int, indices: NDArray[np.intp]) -> tuple[Layer, int] | None:

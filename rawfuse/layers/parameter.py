@@ -60,7 +60,7 @@ class Statistic(Parameter):
     def numpy(self) -> NDArray[Any]:
         if self.live is None:
             return super().numpy()
-        values = _fetch(self.live)[: math.prod(self.shape)]  # a counter is repeated on the device
+        values = _fetch(self.live).ravel()[: math.prod(self.shape)]  # a counter is repeated on the device
         return _read_only(values.reshape(self.shape).astype(self.dtype))
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:

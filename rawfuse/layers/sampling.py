@@ -32,7 +32,7 @@ def choose_sample(model: Layer, shape: Shape, share: float) -> Sample | None:
         if indices is not None and (narrowed := model.narrow(shape, axis, indices)):
             return Sample(narrowed[0], indices, axis, narrowed[1])
     # Rows mix, as under a BatchNorm in training mode. The features that a Linear makes may still stay apart.
-    layers = list(_in_order(model))
+    layers = list(in_order(model))
     for at, layer in enumerate(layers):
         shape = layer.output_shape(shape)
         indices = _choose_indices(shape[-1], share) if isinstance(layer, Linear) else None
@@ -51,9 +51,10 @@ def _choose_indices(size: int, share: float) -> NDArray[np.intp] | None:
     return np.sort(np.concatenate([[0, size - 1], inner]))
 
 
-def _in_order(layer: Layer) -> Iterator[Layer]:
+def in_order(layer: Layer) -> Iterator[Layer]:
+    """The layers of nested Sequentials, as one run."""
     if isinstance(layer, Sequential):
         for child in layer.children.values():
-            yield from _in_order(child)
+            yield from in_order(child)
     else:
         yield layer

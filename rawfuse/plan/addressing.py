@@ -1,112 +1,120 @@
-"""Finds a tensor's element from the two coordinates, row and column, that a kernel works in."""
+"""Finds a tensor's values from the two coordinates, row and column, that a kernel works in."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Literal, Self
 
 from rawfuse.layers.arrays import Shape
-from rawfuse.plan.memory import Tensor
+from rawfuse.plan.memory import Axes, Positions, Tensor, runs
+
+Coordinate = Literal["row", "col", "(row + col)"]
+
+
+@dataclass(frozen=True)
+class View:
+    """An array of `shape` as a matrix, whose rows and columns each flatten some axes, outermost first."""
+
+    shape: Shape
+    row_axes: Axes
+    col_axes: Axes
+
+    @classmethod
+    def flat(cls, tensor: Tensor) -> Self:
+        """One row, in the order of the tensor's memory."""
+        return cls(tensor.shape, (), tensor.order_in(tensor.shape))
+
+    @classmethod
+    def last_axis(cls, shape: Shape) -> Self:
+        return cls(shape, tuple(range(len(shape) - 1)), (len(shape) - 1,))
+
+    @property
+    def rows(self) -> int:
+        return math.prod(self.shape[axis] for axis in self.row_axes)
+
+    @property
+    def cols(self) -> int:
+        return math.prod(self.shape[axis] for axis in self.col_axes)
+
+    def runs(self, tensor: Tensor, axes: Axes) -> list[tuple[int, int]]:
+        strides = tensor.strides_in(self.shape)
+        return runs((self.shape[axis], strides[axis]) for axis in axes)
 
 
 @dataclass(frozen=True)
 class Term:
     """coordinate / divisor % modulus * stride. A modulus of None is not needed."""
 
-    coordinate: Literal["row", "col"]
+    coordinate: Coordinate
     divisor: int
     modulus: int | None
     stride: int
 
 
+class Lanes(Enum):
+    """How the values of a vector of columns lie in memory."""
+
+    same = auto()
+    adjacent = auto()  # and aligned
+    unaligned = auto()
+    strided = auto()
+    stepped = auto()  # the same, apart from at most one change
+    scattered = auto()
+
+
 @dataclass(frozen=True)
 class Access:
-    """The offset is the sum of the terms. `lanes` is the kernels' Lanes: how a vector of columns lies in memory."""
+    """The offset is the sum of the terms. `innermost` is the columns' last run, also where that has no stride."""
 
     terms: tuple[Term, ...]
-    lanes: Literal["same", "adjacent", "scattered"]
+    lanes: Lanes
+    innermost: Term
 
 
 @dataclass(frozen=True)
-class View:
-    """An array of `shape` as a matrix: `col_axes` flatten to its columns, and the other axes to its rows.
+class Frame:
+    """How a kernel walks a view: `vector` columns at a time, by default from multiples of `vector`."""
 
-    With `groups`, axis 1 is first split in two, (groups, channels of a group), and axes are counted after that.
-    """
+    view: View
+    vector: int
+    anywhere: bool = False  # vectors may start at any column
+    anchor: Tensor | None = None  # they start wherever this tensor's values are aligned
+    overhang: bool = False  # they may stick out of the columns
+    period: int | None = None  # the view is one row, `row` is a multiple of this, and the column is row + col
 
-    shape: Shape
-    col_axes: tuple[int, ...]
-    groups: int | None = None
+    def access(self, tensor: Tensor) -> Access:
+        """How to read `tensor`, broadcast to the view."""
+        rows = _terms("row", self.view.runs(tensor, self.view.row_axes))
+        cols = _terms("col", self.view.runs(tensor, self.view.col_axes), self.period) or [Term("col", 1, None, 0)]
+        terms = tuple(term for term in (*rows, *cols) if term.stride)
+        return Access(terms, self._lanes(tensor, terms, cols[-1]), cols[-1])
 
-    @classmethod
-    def flat(cls, shape: Shape) -> Self:
-        return cls(shape, tuple(range(len(shape))))
-
-    @classmethod
-    def last_axis(cls, shape: Shape) -> Self:
-        return cls(shape, (len(shape) - 1,))
-
-    @classmethod
-    def of_groups(cls, shape: Shape, groups: int) -> Self:
-        return cls(shape, tuple(range(2, len(shape) + 1)), groups)
-
-    @property
-    def sizes(self) -> Shape:
-        if self.groups is None:
-            return self.shape
-        return (self.shape[0], self.groups, self.shape[1] // self.groups, *self.shape[2:])
-
-    @property
-    def row_axes(self) -> tuple[int, ...]:
-        return tuple(axis for axis in range(len(self.sizes)) if axis not in self.col_axes)
-
-    @property
-    def rows(self) -> int:
-        return math.prod(self.sizes[axis] for axis in self.row_axes)
-
-    @property
-    def cols(self) -> int:
-        return math.prod(self.sizes[axis] for axis in self.col_axes)
-
-    def transposed(self) -> Self:
-        return type(self)(self.shape, self.row_axes, self.groups)
-
-    def strides(self, tensor: Tensor) -> tuple[int, ...]:
-        """Those of `tensor`, broadcast to this view, for each of `sizes`."""
-        strides = tensor.strides_in(self.shape)
-        return strides if self.groups is None else (strides[0], strides[1] * self.sizes[2], *strides[1:])
-
-    def access(self, tensor: Tensor, vector: int) -> Access:
-        """How to read `tensor`, broadcast to this view, `vector` columns at a time from a multiple of `vector`."""
-        sizes, strides = self.sizes, self.strides(tensor)
-        row_runs = _runs((sizes[axis], strides[axis]) for axis in self.row_axes)
-        col_runs = _runs((sizes[axis], strides[axis]) for axis in self.col_axes)
-        terms = (*_terms("row", row_runs), *_terms("col", col_runs))
-
-        size, stride = col_runs[-1] if col_runs else (1, 0)
-        if len(col_runs) > 1 and size % vector:
-            return Access(terms, "scattered")
+    def _lanes(self, tensor: Tensor, terms: tuple[Term, ...], innermost: Term) -> Lanes:
+        run, stride = innermost.modulus, innermost.stride
+        if run is not None and (run % self.vector or self.anywhere or self.anchor):
+            return Lanes.stepped if stride == 0 and run >= self.vector and not self.overhang else Lanes.scattered
         if stride == 0:
-            return Access(terms, "same")
-        aligned = all(step % vector == 0 for step in (tensor.alignment, *(term.stride for term in terms[:-1])))
-        return Access(terms, "adjacent" if stride == 1 and aligned else "scattered")
+            return Lanes.same
+        contiguous = stride == 1 and not isinstance(tensor.buffer, Positions)
+        if contiguous and self._is_aligned(tensor, terms):
+            return Lanes.adjacent
+        return Lanes.scattered if self.overhang else Lanes.unaligned if contiguous else Lanes.strided
+
+    def _is_aligned(self, tensor: Tensor, terms: tuple[Term, ...]) -> bool:
+        if self.anchor is None:
+            steps = [tensor.skew, *(term.stride for term in terms[:-1]), int(self.anywhere)]
+        elif self.view.runs(self.anchor, self.view.col_axes) == [(self.view.cols, 1)]:
+            own, anchor = tensor.strides_in(self.view.shape), self.anchor.strides_in(self.view.shape)
+            steps = [tensor.skew - self.anchor.skew, *(own[axis] - anchor[axis] for axis in self.view.row_axes)]
+        else:
+            return False
+        return all(step % self.vector == 0 for step in steps)
 
 
-def _runs(axes: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Merges each (size, stride) into the one before wherever the two step through memory as one."""
-    runs: list[tuple[int, int]] = []
-    for size, stride in axes:
-        if size == 1:
-            continue
-        if runs and runs[-1][1] == size * stride:
-            size *= runs.pop()[0]
-        runs.append((size, stride))
-    return runs
-
-
-def _terms(coordinate: Literal["row", "col"], runs: list[tuple[int, int]]) -> list[Term]:
-    return [
-        Term(coordinate, math.prod(inner for inner, _ in runs[at + 1 :]), size if at else None, stride)
-        for at, (size, stride) in enumerate(runs)
-        if stride
-    ]
+def _terms(coordinate: Coordinate, runs: list[tuple[int, int]], period: int | None = None) -> list[Term]:
+    terms = []
+    for at, (size, stride) in enumerate(runs):
+        divisor = math.prod(inner for inner, _ in runs[at + 1 :])
+        repeats = period is None or (at > 0 and period % (divisor * size) == 0)
+        terms.append(Term(coordinate if repeats else "(row + col)", divisor, size if at else None, stride))
+    return terms

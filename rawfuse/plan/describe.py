@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from rawfuse.plan.launches import Fill, Gemm, Kernel, Launch
 from rawfuse.plan.planner import Plan
 
+_ONE_READ = {"EXCHANGE": "one read, with each group spread over blocks", "": "one read"}
+
 # A kernel's role is the first entry whose constant it has set.
 _ROLES = {
     "pack": {"": "splits the input into float16 halves"},
@@ -12,25 +14,25 @@ _ROLES = {
         "SPLIT_DEPTH": "split float32 product on wgmma, in slices of K to fill the chip",
         "": "split float32 product on wgmma, with its tail",
     },
+    "stream": {
+        "SPLIT_DEPTH": "product of few rows or columns, in slices of K to fill the chip",
+        "": "product of few rows or columns, which reads the other operand once",
+    },
+    "draw": {"": "draws the key of a Dropout mask"},
     "tail": {"SPLIT_DEPTH": "adds the slices and runs the product's tail", "": "the product's tail"},
     "map": {"": "pointwise"},
-    "normalise": {
-        "EXCHANGE": "one read, with each group spread over blocks",
-        "GIVEN": "second read, as a group outgrows the chip",
-        "": "one read",
-    },
-    "reduce": {
-        "FROM_PARTIALS": "merges partial results",
-        "TO_PARTIALS": "partial results",
-        "": "one read",
-    },
+    "normalise_rows": _ONE_READ,
+    "normalise_columns": _ONE_READ,
+    "staged": {"": "one read, with short groups passing through shared memory"},
+    "reduce": {"TO_PARTIALS": "partial results", "TO_NORMALISERS": "the first of two reads", "": "one read"},
+    "finish": {"": "merges partial results"},
 }
 
 
 def describe(plan: Plan) -> str:
     count = sum(not isinstance(launch, Fill) for launch in plan.program.launches)
     lines = [
-        f"{plan.input_shape} -> {plan.output_shape}, float32 on {plan.target.arch}: "
+        f"{plan.input.shape} -> {plan.output.shape}, {plan.input.element.name} on {plan.target.arch}: "
         f"{count} kernel{'' if count == 1 else 's'}, {plan.program.scratch_bytes / 2**20:.2f} MiB of scratch"
     ]
     for number, (step, launches) in enumerate(plan.steps, 1):
@@ -43,7 +45,7 @@ def describe(plan: Plan) -> str:
 
 def _describe_launch(launch: Launch) -> Iterator[str]:
     if isinstance(launch, Gemm):
-        yield "cuBLAS (float32 product)"
+        yield f"cuBLAS ({launch.element.name} product)"
         yield f"    {launch.origin}"
     elif isinstance(launch, Kernel):
         role = next(role for key, role in _ROLES[launch.name].items() if not key or launch.constants.get(key))

@@ -1,62 +1,92 @@
-"""Groups a stream of stages into steps. Each step takes stages until a rule here says why it cannot."""
+"""Groups a stream of stages into steps. Each step takes stages until a rule of cuts.py says why it cannot."""
 
 import math
 from dataclasses import replace
 
 from rawfuse.layers.arrays import Shape
-from rawfuse.plan.addressing import View
-from rawfuse.plan.memory import Port, Tensor
+from rawfuse.plan.cuts import TOO_LONG, is_every_row, needs_all, too_long, why_cut
+from rawfuse.plan.elements import Element
+from rawfuse.plan.memory import Axes, Port, Tensor
 from rawfuse.plan.steps import (
     Chain,
     Formula,
     Measure,
     Normalise,
+    Origin,
     Pending,
     Product,
     Reduce,
     Skip,
     Stage,
     Step,
-    flatten,
+    as_chain,
+    tensors,
+    with_tensors,
 )
-from rawfuse.plan.tiles import TILE_COLS, ceil_div, tile_stride
 
-LONGEST_CHAIN = 32  # formulas in a row; it bounds a kernel's compile time and the size of its arguments
-_TOO_LONG = f"a kernel takes at most {LONGEST_CHAIN} pointwise stages in a row"
-
-# Writing an output and reading it again takes as long as this many values of K on an H100's tensor cores.
-_DEPTH_OF_A_PASS = 340
+_LARGE_BATCH = 32  # values for each Normaliser, which has four
 
 
 class Fuser:
-    """The value so far is the result of the open step if there is one, and otherwise pending."""
+    """The value so far is the result of the open step if there is one, and otherwise pending.
+
+    Results keep the order of the input's axes in memory, until a product or a reshape gives them C order.
+    """
 
     def __init__(self, source: Tensor) -> None:
-        self.shape = source.shape
-        self._pending = Pending(source, (), source.shape)
-        self._open: Step | None = None
+        self.element = source.element
         self._steps: list[Step] = []
+        self._start(source, source.shape)
+
+    def _start(self, source: Tensor, shape: Shape) -> None:
+        self.shape, self._order = shape, source.order_in(shape)
+        self._pending = Pending(source, (), shape)
+        self._open: Step | None = None
+        self._computed_as: Shape | None = None  # the shape that the open step works in, if reshaped since
 
     def add(self, stage: Stage, shape: Shape) -> None:
         """Applies `stage`, whose result has `shape`."""
-        if self._open and (reason := self._why_cut(self._open, stage, shape)):
-            self._close(reason)
+        if isinstance(stage, Normalise) and self._follows_product_down_columns(stage):
+            measure = Measure.of(stage, self.shape, self.element.real)
+            self.add(measure, shape)
+            self.add(measure.second_half, shape)
+            return
+        if self._open and (reason := why_cut(self._open, self.shape, stage, shape)):
+            self._end_for(stage, reason)
+        if self._open and self._computed_as is not None:
+            chain = _reshaped((stage,), shape, self._computed_as) if isinstance(stage, Formula | Skip) else None
+            if chain is None:
+                self._close(f"{stage.origin} works along flattened axes")
+            stage = chain[0] if chain else stage
+
         if self._open:
             self._open = replace(self._open, tail=(*self._open.tail, stage))
         elif isinstance(stage, Formula | Skip):
-            if _too_long((*self._pending.chain, stage)):
-                self.store(_TOO_LONG)
+            if too_long((*self._pending.chain, stage)):
+                self.store(TOO_LONG)
             self._pending = Pending(self._pending.source, (*self._pending.chain, stage), shape)
-        elif isinstance(stage, Measure):
-            # Computing the pending chain twice is cheaper than storing it.
-            self._steps.append(Step(self._pending, stage, (), None, _needs_all(stage)))
         else:
             self._open = Step(self._pending, stage, (), None)
-        self.shape = shape
+        self.shape, self._order = shape, _order_after(stage, self._order, len(shape))
 
     def extend(self, chain: Chain, shape: Shape) -> None:
         for stage in chain:
             self.add(stage, shape)
+
+    def reshape(self, origin: Origin, shape: Shape) -> None:
+        """In C order. That moves no values, unless they lie in another order."""
+        long_axes = [axis for axis in self._order if self.shape[axis] > 1]
+        if self._open and long_axes != sorted(long_axes):
+            self._close(f"{origin} changes the order of the values in memory")
+        source = self._pending.source.reshaped(self.shape, shape)
+        chain = _reshaped(self._pending.chain, self.shape, shape)
+        if not self._open and source and chain is not None:
+            self._start(source, shape)
+            self._pending = Pending(source, chain, shape)
+        else:
+            self._open = self._open or Step(self._pending, None, (), None)
+            self._computed_as = self.shape if self._computed_as is None else self._computed_as
+            self.shape, self._order = shape, tuple(range(len(shape)))
 
     def store(self, reason: str) -> Tensor:
         """The value so far, in memory."""
@@ -67,52 +97,61 @@ class Fuser:
     def restart(self, source: Tensor, shape: Shape) -> None:
         """Drops the value so far for `source`, broadcast to `shape`."""
         self.store("the next layer reads nothing")
-        self.shape, self._pending = shape, Pending(source, (), shape)
+        self._start(source, shape)
 
-    def finish(self) -> tuple[Step, ...]:
-        self._close("", Tensor.dense(Port.OUTPUT, self.shape))
-        return tuple(step for step in self._steps if math.prod((step.result or step.input).shape))
+    def finish(self) -> tuple[tuple[Step, ...], Tensor]:
+        """The steps, and the output."""
+        stages = self._open.stages if self._open else ()
+        indexed = any(isinstance(stage, Reduce) and stage.indexed for stage in stages)
+        self._close("", Tensor.dense(Port.OUTPUT, self.shape, Element.int64 if indexed else self.element, self._order))
+        return tuple(step for step in self._steps if math.prod((step.result or step.input).shape)), self._pending.source
+
+    def _follows_product_down_columns(self, norm: Normalise) -> bool:
+        """Whether the open product's tail can measure for `norm`."""
+        if not self._open or self._computed_as is not None or norm.split or not is_every_row(self.shape, norm.axes):
+            return False
+        return not why_cut(self._open, self.shape, Measure(norm, ()), self.shape)
+
+    def _end_for(self, stage: Stage, reason: str) -> None:
+        step, shape = self._open, self.shape
+        assert step
+        norm, is_core = step.core, not isinstance(stage, Formula | Skip)
+        if is_core and isinstance(norm, Normalise) and _spans_a_large_batch(norm, shape) and shape == step.input.shape:
+            # It has few groups, and reading its input again is cheaper than storing its result.
+            measure = Measure.of(norm, shape, self.element.real, self._order)
+            chain = (*step.input.chain, measure.second_half, *as_chain(step.tail))
+            if not too_long(chain) and self._computed_as is None:
+                self._steps.append(Step(step.input, measure, (), None, needs_all(measure)))
+                self._open, self._pending = None, replace(step.input, chain=chain)
+                return
+        self._close(reason)
 
     def _close(self, reason: str, result: Tensor | None = None) -> None:
-        result = result or Tensor.scratch(self.shape)
-        self._steps.append(replace(self._open or Step(self._pending, None, (), None), result=result, cut=reason))
-        self._open, self._pending = None, Pending(result, (), self.shape)
-
-    def _why_cut(self, step: Step, stage: Stage, shape: Shape) -> str:
-        """Why `stage` cannot join the tail of `step`; empty if it can."""
-        if step.tail and isinstance(step.tail[-1], Measure):
-            return _needs_all(step.tail[-1])
-        if isinstance(stage, Formula | Skip):
-            if math.prod(shape) != math.prod(self.shape):
-                return f"{stage.origin} grows the result to {shape}"
-            return _TOO_LONG if _too_long((*step.tail, stage)) else ""
-        if isinstance(stage, Product):
-            return f"{stage.origin} needs whole rows of its input"
-        if not isinstance(step.core, Product) or any(isinstance(each, Reduce) for each in step.tail):
-            return f"{stage.origin} needs a kernel of its own after a norm or a reduction"
-        if isinstance(stage, Normalise):
-            return self._why_not_in_tile(step, stage)
-        if View.last_axis(self.shape) not in (stage.view, stage.view.transposed()):
-            return f"{stage.origin} works along neither the rows nor the columns of the product"
-        return ""
-
-    def _why_not_in_tile(self, step: Step, stage: Normalise) -> str:
-        if len(self.shape) != 2:
-            return f"the groups of {stage.origin} span rows of the product"
-        if any(isinstance(each, Normalise) for each in step.tail):
-            return f"{stage.origin} would be the second norm on one tile"
-        group = self.shape[1] // stage.groups
-        if group > TILE_COLS:
-            return f"the groups of {stage.origin} are wider than a tile's {TILE_COLS} columns"
-        added_tiles = ceil_div(self.shape[1], tile_stride(group)) / ceil_div(self.shape[1], TILE_COLS) - 1
-        if added_tiles * step.input.shape[-1] > _DEPTH_OF_A_PASS:
-            return f"the groups of {stage.origin} would waste more of each tile than a second kernel costs"
-        return ""
+        step = self._open or Step(self._pending, None, (), None)
+        # What was measured must be what is normalised, so it is not rounded in between.
+        element = self.element.real if step.tail and isinstance(step.tail[-1], Measure) else self.element
+        result = written = result or Tensor.scratch(self.shape, element, self._order)
+        if self._computed_as is not None:
+            written = Tensor.dense(result.buffer, self._computed_as, result.element)
+        self._steps.append(replace(step, result=written, cut=reason))
+        self._start(result, self.shape)
 
 
-def _needs_all(measure: Measure) -> str:
-    return f"{measure.origin} must measure the whole batch before it normalises any of it"
+def _spans_a_large_batch(norm: Normalise, shape: Shape) -> bool:
+    return 0 in norm.axes and math.prod(shape[axis] for axis in norm.axes if axis < len(shape)) >= _LARGE_BATCH
 
 
-def _too_long(stages: tuple[Stage, ...]) -> bool:
-    return len(list(flatten(tuple(each for each in stages if isinstance(each, Formula | Skip))))) > LONGEST_CHAIN
+def _reshaped(chain: Chain, shape: Shape, new_shape: Shape) -> Chain | None:
+    if not all(tensor.reshaped(shape, new_shape) for tensor in tensors(chain)):
+        return None
+    return with_tensors(chain, lambda tensor: tensor.reshaped(shape, new_shape) or tensor)
+
+
+def _order_after(stage: Stage, order: Axes, rank: int) -> Axes:
+    """The order in memory of a stage's result, which has `rank` axes."""
+    if isinstance(stage, Product):
+        return tuple(range(rank))
+    if isinstance(stage, Reduce) and rank < len(order):
+        return tuple(axis - sum(gone < axis for gone in stage.axes) for axis in order if axis not in stage.axes)
+    added = rank - len(order)
+    return (*range(added), *(axis + added for axis in order))

@@ -1,12 +1,13 @@
 """What scheduling produces: the launches of one step, with everything that their source and arguments need."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-from rawfuse.plan.addressing import View
+from rawfuse.plan.addressing import Frame
+from rawfuse.plan.elements import Element
 from rawfuse.plan.memory import Address, Buffer, Tensor
-from rawfuse.plan.steps import Chain, Formula, Origin, Pending, flatten
+from rawfuse.plan.steps import Chain, Origin, Pending, tensors
 
 
 @dataclass(frozen=True)
@@ -28,28 +29,23 @@ Argument: TypeAlias = int | float | Divisor | Tensor | Address | TensorMap
 
 @dataclass(frozen=True)
 class Function:
-    """A generated device function over `vector` columns of `view`: it reads a tensor, or applies a chain.
+    """A generated device function in `frame`: it reads a tensor, gives an address in one, or applies a chain.
 
     With `preloaded`, a second function loads up to that many of the operands that are the same in every row.
     """
 
     work: Tensor | Chain
-    view: View
-    vector: int
+    frame: Frame
+    locates: bool = False
     preloaded: int | None = None
 
     def tensors(self) -> Iterator[Tensor]:
-        if isinstance(self.work, Tensor):
-            yield self.work
-            return
-        for stage in flatten(self.work):
-            if isinstance(stage, Formula):
-                yield from (operand for _, operand in stage.operands if isinstance(operand, Tensor))
+        yield from [self.work] if isinstance(self.work, Tensor) else tensors(self.work)
 
 
-def reading(pending: Pending, view: View, vector: int) -> dict[str, Function]:
+def reading(pending: Pending, frame: Frame) -> dict[str, Function]:
     """The two functions through which every kernel reads its input."""
-    return {"source": Function(pending.source, view, vector), "before": Function(pending.chain, view, vector)}
+    return {"source": Function(pending.source, frame), "before": Function(pending.chain, frame)}
 
 
 @dataclass(frozen=True)
@@ -66,6 +62,22 @@ class Kernel:
     shared_bytes: int = 0
     cooperative: bool = False
     arch: str | None = None  # where the device's own is not enough
+    element: Element = Element.float32  # of the call, which sets the precision of the arithmetic
+
+    def extended(
+        self,
+        constants: Mapping[str, int | str],
+        arguments: Mapping[str, Argument],
+        functions: Mapping[str, Function] | None = None,
+        layers: tuple[Origin, ...] = (),
+    ) -> "Kernel":
+        return replace(
+            self,
+            constants={**self.constants, **constants},
+            arguments={**self.arguments, **arguments},
+            functions={**self.functions, **(functions or {})},
+            layers=tuple(dict.fromkeys(self.layers + layers)),
+        )
 
     def tensors(self) -> Iterator[Tensor]:
         yield from (argument for argument in self.arguments.values() if isinstance(argument, Tensor))
@@ -82,7 +94,7 @@ class Kernel:
     def wide_index(self) -> bool:
         """Whether indices need 64 bits. 32 leave the top bit clear, for fast division and for overshooting loops."""
         sizes = [argument for argument in self.arguments.values() if isinstance(argument, int)]
-        sizes += [max(function.view.rows, function.view.cols) for function in self.functions.values()]
+        sizes += [max(function.frame.view.rows, function.frame.view.cols) for function in self.functions.values()]
         return max([*sizes, *(tensor.reach for tensor in self.tensors())]) >= 2**31
 
 
@@ -100,9 +112,13 @@ class Fill:
 
 @dataclass(frozen=True)
 class Gemm:
-    """result (rows, cols) = input (rows, depth) @ weight (cols, depth).T by cuBLAS, in true float32."""
+    """result (rows, cols) = input (rows, depth) @ weight (cols, depth).T by cuBLAS.
+
+    The operands are of `element`. The arithmetic and the result are true float32, or float64.
+    """
 
     origin: Origin
+    element: Element
     input: Address
     weight: Address
     result: Address

@@ -1,33 +1,28 @@
 """Says what each kind of layer is in stages. Which stages share a kernel is fuse.py's decision."""
 
+import math
+
 import numpy as np
 
 from rawfuse.layers.arrays import Shape
 from rawfuse.layers.base import Layer, join
 from rawfuse.layers.containers import Residual, Sequential
+from rawfuse.layers.dropout import Dropout
 from rawfuse.layers.elementwise import Elementwise
+from rawfuse.layers.flatten import Flatten
 from rawfuse.layers.linear import Linear
-from rawfuse.layers.norms import BatchNorm, ChannelNorm, GroupNorm
+from rawfuse.layers.norms import GroupNorm, LayerNorm, Norm, RMSNorm
 from rawfuse.layers.parameter import Parameter
-from rawfuse.layers.reductions import Reduction
-from rawfuse.plan.addressing import View
-from rawfuse.plan.fuse import LONGEST_CHAIN, Fuser
-from rawfuse.plan.memory import Tensor
-from rawfuse.plan.steps import (
-    Chain,
-    Formula,
-    Measure,
-    Normalise,
-    Origin,
-    Product,
-    Reduce,
-    Running,
-    Skip,
-    flatten,
-    normaliser_tensors,
-)
+from rawfuse.layers.pools import Pool
+from rawfuse.layers.reductions import Distribution, Reduction
+from rawfuse.layers.running_norms import BatchNorm, RunningNorm
+from rawfuse.plan.cuts import too_long
+from rawfuse.plan.elements import Element
+from rawfuse.plan.fuse import Fuser
+from rawfuse.plan.memory import MaskKey, Positions, Split, Tensor
+from rawfuse.plan.steps import Chain, Formula, Normalise, Origin, Product, Reduce, Running, Skip
 
-_ZERO = Tensor.of(Parameter(np.zeros((), np.float32)))
+_ZERO = Parameter(np.zeros((), np.float32))
 
 
 def lower(layer: Layer, path: str, fuser: Fuser) -> None:
@@ -36,8 +31,9 @@ def lower(layer: Layer, path: str, fuser: Fuser) -> None:
         _lower_children(layer, path, fuser)
         return
     shape, result, origin = fuser.shape, layer.output_shape(fuser.shape), _origin(layer, path)
-    chain = _as_pointwise(layer, path, shape)
-    if chain is not None and len(list(flatten(chain))) <= LONGEST_CHAIN:
+    element = fuser.element
+    chain = _as_pointwise(layer, path, shape, element)
+    if chain is not None and not too_long(chain):
         fuser.extend(chain, result)
     elif isinstance(layer, Residual):
         skip = fuser.store(f"{origin} needs its input again later")
@@ -46,31 +42,34 @@ def lower(layer: Layer, path: str, fuser: Fuser) -> None:
     elif isinstance(layer, Linear):
         bias = layer.held.get("bias")
         if layer.in_features:
-            fuser.add(Product(origin, layer.held["weight"], bias), result)
+            fuser.add(Product(origin, layer.held["weight"], bias, element), result)
         else:
-            fuser.restart(_ZERO, result)
+            fuser.restart(Tensor.of(_ZERO, element), result)
         if bias:
-            fuser.add(Formula(origin, "return x + bias;", (("bias", Tensor.of(bias)),)), result)
-    elif isinstance(layer, GroupNorm):
-        fuser.add(Normalise(origin, layer.num_groups, layer.eps), result)
-        fuser.extend(_affine(layer, origin, shape), result)
-    elif isinstance(layer, BatchNorm):
-        measure = _batch_measure(layer, origin, shape)
-        fuser.add(measure, result)
-        standardise = Formula(origin, "return Normaliser{scale, centre, residue, gain}(x);", measure.normaliser)
-        fuser.extend((standardise, *_affine(layer, origin, shape)), result)
-    elif isinstance(layer, Reduction):
-        fuser.add(Reduce(origin, layer.cuda, View(shape, layer.axes(shape))), result)
+            fuser.add(Formula(origin, "return x + bias;", (("bias", Tensor.of(bias, element)),)), result)
+    elif isinstance(layer, Flatten):
+        fuser.reshape(origin, result)
+    elif isinstance(layer, Reduction) and not math.prod(shape) and layer.of_nothing is not None:
+        fuser.restart(Tensor.of(_ZERO, element), result)
+        fuser.add(Formula(origin, "return c;", (("c", layer.of_nothing),)), result)
     else:
-        raise TypeError(f"{origin} has no kernel")
+        core = _core(layer, origin, shape, element)
+        if math.prod(shape):
+            fuser.add(core, result)
+        else:
+            fuser.restart(Tensor.of(_ZERO, element), result)
+        if isinstance(layer, Norm):
+            fuser.extend(_affine(layer, origin, shape, element), result)
 
 
 def require_kernels(model: Layer) -> None:
     """Raises if a subclass has changed what a layer computes on NumPy, but not on the GPU."""
     for path, layer in model.walk():
-        author = next(kind for kind in type(layer).__mro__ if "forward" in vars(kind))
-        if not author.__module__.startswith("rawfuse.layers.") and "cuda" not in vars(author):
-            raise TypeError(f"{_origin(layer, path)} has no kernel for the forward method of {author.__name__}")
+        for kind in type(layer).__mro__:
+            if kind.__module__.startswith("rawfuse.layers.") or "cuda" in vars(kind):
+                break
+            for method in sorted({"forward", "evaluate", "reduce"} & vars(kind).keys()):
+                raise TypeError(f"{_origin(layer, path)} has no kernel for the {method} method of {kind.__name__}")
 
 
 def _origin(layer: Layer, path: str) -> Origin:
@@ -82,41 +81,73 @@ def _lower_children(layer: Layer, path: str, fuser: Fuser) -> None:
         lower(child, join(path, key), fuser)
 
 
-def _as_pointwise(layer: Layer, path: str, shape: Shape) -> Chain | None:
+def _core(layer: Layer, origin: Origin, shape: Shape, element: Element) -> Normalise | Reduce:
+    match layer:
+        case GroupNorm():
+            split = Split(1, layer.num_groups, layer.num_channels // layer.num_groups)
+            return Normalise(origin, "Moments", tuple(range(2, len(shape) + 1)), layer.eps, split)
+        case LayerNorm():
+            return Normalise(origin, "Moments", layer.axes(shape), layer.eps)
+        case RMSNorm():
+            return Normalise(origin, "MeanSquare", layer.axes(shape), layer.eps_for(element.size))
+        case RunningNorm():
+            return Normalise(origin, "Moments", layer.axes(shape), layer.eps, running=_running(layer))
+        case Distribution():
+            return Normalise(origin, layer.cuda, layer.axes(shape))
+        case Reduction():
+            return Reduce(origin, layer.cuda, layer.axes(shape), len(shape), indexed=layer.gives_indices)
+        case Pool():
+            split = Split(len(shape) - 1, shape[-1] // layer.kernel_size, layer.kernel_size)
+            return Reduce(origin, layer.reduction.cuda, (len(shape),), len(shape) + 1, split)
+    raise TypeError(f"{origin} has no kernel")
+
+
+def _running(layer: RunningNorm) -> Running | None:
+    if not layer.track_running_stats:
+        return None
+    batches = layer.held["num_batches_tracked"] if isinstance(layer, BatchNorm) else None
+    return Running(layer.held["running_mean"], layer.held["running_var"], batches, layer.momentum)
+
+
+def _as_pointwise(layer: Layer, path: str, shape: Shape, element: Element) -> Chain | None:
     """The layer as a pointwise chain, if it is one."""
     origin = _origin(layer, path)
     if isinstance(layer, Elementwise):
-        named: dict[str, float | Tensor] = {name: c for name, c in layer.settings.items() if isinstance(c, float)}
-        named |= {name: Tensor.of(parameter) for name, parameter in layer.held.items()}
-        return (Formula(origin, layer.cuda, tuple(named.items())),)
-    if isinstance(layer, BatchNorm) and not layer.measures_batch:
-        named = {"eps": layer.eps, **dict(_per_channel(layer, shape, "running_mean", "running_var"))}
-        standardise = Formula(origin, "return (x - running_mean) * rsqrtf(running_var + eps);", tuple(named.items()))
-        return (standardise, *_affine(layer, origin, shape))
+        held = _parameters(layer, shape, element, *layer.held)
+        return (Formula(origin, layer.cuda, (*layer.constants().items(), *held)),)
+    if isinstance(layer, Dropout):
+        return (_dropping(layer, origin, shape),) if layer.drops else ()
+    if isinstance(layer, RunningNorm) and not layer.measures:
+        held = _parameters(layer, shape, element, "running_mean", "running_var")
+        standardise = Formula(origin, "return (x - running_mean) * rsqrt(running_var + eps);", (("eps", layer.eps), *held))
+        return (standardise, *_affine(layer, origin, shape, element))
     if isinstance(layer, Sequential | Residual):
         inner: Chain = ()
         for key, child in layer.children.items():
-            if (chain := _as_pointwise(child, join(path, key), shape)) is None:
+            if (chain := _as_pointwise(child, join(path, key), shape, element)) is None:
                 return None
             inner, shape = inner + chain, child.output_shape(shape)
         return (Skip(origin, inner),) if isinstance(layer, Residual) else inner
     return None
 
 
-def _per_channel(layer: ChannelNorm, shape: Shape, *names: str) -> tuple[tuple[str, Tensor], ...]:
-    return tuple((name, Tensor.of(layer.held[name]).with_trailing_axes(len(shape) - 2)) for name in names)
+def _parameters(
+    layer: Norm | Elementwise, shape: Shape, element: Element, *names: str
+) -> tuple[tuple[str, Tensor], ...]:
+    later_axes = layer.later_axes(shape)
+    return tuple((name, Tensor.of(layer.held[name], element).with_trailing_axes(later_axes)) for name in names)
 
 
-def _affine(layer: ChannelNorm, origin: Origin, shape: Shape) -> Chain:
-    if not layer.affine:
-        return ()
-    return (Formula(origin, "return fmaf(x, weight, bias);", _per_channel(layer, shape, "weight", "bias")),)
+def _affine(layer: Norm, origin: Origin, shape: Shape, element: Element) -> Chain:
+    if "bias" in layer.held:
+        return (Formula(origin, "return fma(x, weight, bias);", _parameters(layer, shape, element, "weight", "bias")),)
+    if "weight" in layer.held:
+        return (Formula(origin, "return x * weight;", _parameters(layer, shape, element, "weight")),)
+    return ()
 
 
-def _batch_measure(layer: BatchNorm, origin: Origin, shape: Shape) -> Measure:
-    running = None
-    if layer.track_running_stats:
-        held = layer.held
-        running = Running(held["running_mean"], held["running_var"], held["num_batches_tracked"], layer.momentum)
-    normaliser = normaliser_tensors((layer.num_features, *[1] * (len(shape) - 2)))
-    return Measure(origin, View(shape, (0, *range(2, len(shape)))), layer.eps, normaliser, running)
+def _dropping(layer: Dropout, origin: Origin, shape: Shape) -> Formula:
+    key = Tensor.dense(MaskKey(Element.int64.size, layer.generator), (), Element.int64)
+    position = Tensor.dense(Positions(), shape, Element.int64)
+    operands = ("key", key), ("position", position), ("threshold", layer.threshold), ("gain", layer.gain)
+    return Formula(origin, "return x * (random_bits(key, position) >= threshold ? gain : 0);", operands)

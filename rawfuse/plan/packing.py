@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from rawfuse.plan.addressing import View
+from rawfuse.plan.addressing import Frame, View
+from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Fill, Kernel, Launch, TensorMap, reading
 from rawfuse.plan.memory import Address, Buffer, Port, Tensor
 from rawfuse.plan.steps import Origin, Pending
@@ -74,13 +75,13 @@ class Packing:
                 "rows": self.rows,
                 "depth": self.depth,
             },
-            functions=reading(pending, View.last_axis(pending.shape), vector),
+            functions=reading(pending, Frame(View.last_axis(pending.shape), vector)),
             layers=layers,
         )
 
-    def pack_weights(self) -> list[Launch]:
-        """Launches whose input is the float32 weights, and whose output has `weight_bytes`."""
-        weight, shifts = Tensor.dense(Port.INPUT, (self.rows, self.depth)), self.shifts(Port.OUTPUT)
+    def pack_weights(self, element: Element) -> list[Launch]:
+        """Launches whose input is the weights, and whose output has `weight_bytes`."""
+        weight, shifts = Tensor.dense(Port.INPUT, (self.rows, self.depth), element), self.shifts(Port.OUTPUT)
         return [
             Fill(shifts, self.weight_bytes - shifts.offset, _DEAD_BYTE),
             Kernel("balance", self.rows, 256, FORMAT, {"weight": weight, "shifts": shifts, "depth": self.depth}),

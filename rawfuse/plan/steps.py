@@ -1,13 +1,15 @@
 """What fusion produces: steps, each one core with the pointwise work before it and a tail after it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self, TypeAlias
 
 from rawfuse.layers.arrays import Shape
 from rawfuse.layers.parameter import Parameter
-from rawfuse.plan.addressing import View
-from rawfuse.plan.memory import Tensor
+from rawfuse.plan.elements import Element
+from rawfuse.plan.memory import Axes, Split, Stored, Tensor
+
+_NORMALISER_FIELDS = ("scale", "centre", "residue", "gain")
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Formula:
 
     origin: Origin
     body: str
-    operands: tuple[tuple[str, float | Tensor], ...] = ()
+    operands: tuple[tuple[str, int | float | Tensor], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -44,50 +46,77 @@ Chain: TypeAlias = tuple[Pointwise, ...]
 
 @dataclass(frozen=True)
 class Product:
-    """x @ weight.T. Adding the bias is the tail's first formula; the guard only needs its size."""
+    """x @ weight.T, with the weight cast to `element`. Adding the bias is the tail's first formula."""
 
     origin: Origin
     weight: Parameter
     bias: Parameter | None
+    element: Element
 
-
-@dataclass(frozen=True)
-class Normalise:
-    """Standardises each of `groups` runs of axis 1, with all later axes."""
-
-    origin: Origin
-    groups: int
-    eps: float
+    @property
+    def weights(self) -> Tensor:
+        return Tensor.dense(Stored(self.weight, self.element), self.weight.shape, self.element)
 
 
 @dataclass(frozen=True)
 class Reduce:
-    """Reduces the columns of `view`. `reduction` names a struct in kernels/reductions.cuh."""
+    """Reduces `axes` out of `rank`, counted after any split. `reduction` names a struct in the kernels."""
 
     origin: Origin
     reduction: str
-    view: View
+    axes: Axes
+    rank: int
+    split: Split | None = None
+    indexed: bool = False  # the result is a position along the axes
 
 
 @dataclass(frozen=True)
 class Running:
-    """Statistics to update. With no momentum they are plain averages."""
+    """Statistics to update. With a count of batches and no momentum, they are plain averages."""
 
     mean: Parameter
     variance: Parameter
-    batches: Parameter
+    batches: Parameter | None
     momentum: float | None
 
 
 @dataclass(frozen=True)
-class Measure:
-    """Lets the values pass, and writes how to standardise each row of `view` to the tensors of `normaliser`."""
+class Normalise:
+    """Normalises over `axes`, counted after any split. `statistic` names a struct in kernels/statistics.cuh."""
 
     origin: Origin
-    view: View
-    eps: float
-    normaliser: tuple[tuple[str, Tensor], ...]
+    statistic: str
+    axes: Axes
+    eps: float = 0.0
+    split: Split | None = None
     running: Running | None = None
+
+    @property
+    def method(self) -> str:
+        """Of the kernels' Normaliser."""
+        return "exponential" if self.statistic == "Softmax" else "linear"
+
+
+@dataclass(frozen=True)
+class Measure:
+    """The first half of a norm that reads twice: lets the values pass, and writes each group's Normaliser."""
+
+    norm: Normalise
+    normaliser: tuple[tuple[str, Tensor], ...]
+
+    @classmethod
+    def of(cls, norm: Normalise, shape: Shape, real: Element, order: Axes | None = None) -> Self:
+        groups = kept_shape(shape, norm.axes)
+        return cls(norm, tuple((field, Tensor.scratch(groups, real, order)) for field in _NORMALISER_FIELDS))
+
+    @property
+    def origin(self) -> Origin:
+        return self.norm.origin
+
+    @property
+    def second_half(self) -> Formula:
+        body = f"return Normaliser{{{', '.join(_NORMALISER_FIELDS)}}}.{self.norm.method}(x);"
+        return Formula(self.origin, body, self.normaliser)
 
 
 Core: TypeAlias = Product | Normalise | Reduce | Measure
@@ -102,10 +131,16 @@ class Pending:
     chain: Chain
     shape: Shape
 
+    def split(self, split: Split | None) -> "Pending":
+        if split is None:
+            return self
+        chain = with_tensors(self.chain, lambda tensor: tensor.split(self.shape, split))
+        return Pending(self.source.split(self.shape, split), chain, split.of(self.shape))
+
 
 @dataclass(frozen=True)
 class Step:
-    """With no core a step stores its input. One whose core is a Measure has no result."""
+    """With no core a step stores tail(input). One whose core is a Measure has no result."""
 
     input: Pending
     core: Core | None
@@ -118,9 +153,8 @@ class Step:
         return (*self.input.chain, *([self.core] if self.core else []), *self.tail)
 
 
-def normaliser_tensors(shape: Shape) -> tuple[tuple[str, Tensor], ...]:
-    """Scratch for the fields of the kernels' Normaliser, in its order."""
-    return tuple((field, Tensor.scratch(shape)) for field in ("scale", "centre", "residue", "gain"))
+def kept_shape(shape: Shape, axes: Axes) -> Shape:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 
 def flatten(chain: Chain) -> Iterator[Pointwise]:
@@ -128,6 +162,27 @@ def flatten(chain: Chain) -> Iterator[Pointwise]:
         if isinstance(stage, Skip):
             yield from flatten(stage.inner)
         yield stage
+
+
+def tensors(chain: Chain) -> Iterator[Tensor]:
+    for stage in flatten(chain):
+        if isinstance(stage, Formula):
+            yield from (operand for _, operand in stage.operands if isinstance(operand, Tensor))
+
+
+def with_tensors(chain: Chain, change: Callable[[Tensor], Tensor]) -> Chain:
+    def changed(stage: Pointwise) -> Pointwise:
+        if isinstance(stage, Skip):
+            return replace(stage, inner=with_tensors(stage.inner, change))
+        operands = ((name, change(each) if isinstance(each, Tensor) else each) for name, each in stage.operands)
+        return replace(stage, operands=tuple(operands))
+
+    return tuple(map(changed, chain))
+
+
+def weight_of(chain: Chain) -> int:
+    """About how many built-in formulas would make as much code."""
+    return sum(max(1, stage.body.count(";") // 3) if isinstance(stage, Formula) else 1 for stage in flatten(chain))
 
 
 def split_tail(tail: tuple[Stage, ...]) -> tuple[Chain, Core | None, tuple[Stage, ...]]:

@@ -1,9 +1,10 @@
 """Integer arithmetic for cutting work into tiles, teams and vectors."""
 
-from rawfuse.plan.memory import WIDEST_VECTOR
-
 WARP = 32
+QUAD = 4
 TILE_COLS = 128
+LINE_BYTES = 128
+SHORTEST_RAGGED_ROW = 128  # has enough whole vectors for a team that covers its loose values
 _SECTOR_VALUES = 8
 
 
@@ -20,9 +21,9 @@ def power_of_two(least: int) -> int:
     return 1 << max(least - 1, 0).bit_length()
 
 
-def vector_width(length: int) -> int:
+def vector_width(length: int, widest: int = QUAD) -> int:
     """The widest vector that divides `length`."""
-    return min(length & -length, WIDEST_VECTOR)
+    return min(length & -length, widest)
 
 
 def tile_stride(group: int) -> int:

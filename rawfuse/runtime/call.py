@@ -6,24 +6,24 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 import cupy as cp
-import numpy as np
 
-from rawfuse.layers.arrays import DeviceArray, Shape
+from rawfuse.layers.arrays import DeviceArray
 from rawfuse.layers.base import Layer
 from rawfuse.layers.parameter import Statistic
 from rawfuse.plan import plan
+from rawfuse.plan.elements import VECTOR_BYTES
 from rawfuse.plan.memory import Stored
 from rawfuse.runtime import gpu
 from rawfuse.runtime.copies import device_copy
 from rawfuse.runtime.executable import Executable, keep_if_capturing
-from rawfuse.runtime.layout import VECTOR_BYTES, input_tensor
+from rawfuse.runtime.layout import Output, input_tensor
 
 _MOST_CALLS_KEPT = 256  # for each model
 
 
 @dataclass(frozen=True)
 class _Call:
-    output_shape: Shape
+    output: Output
     executable: Executable
     statistics: list[tuple[Statistic, DeviceArray]]  # each with where it lived when the call was built
 
@@ -59,11 +59,11 @@ def run(model: Layer, x: DeviceArray, out: DeviceArray | None) -> DeviceArray:
 
     call = _prepared(model, x, device)
     if out is not None:
-        model.require_out(out, x, call.output_shape)
-        if out.flags.c_contiguous and out.data.ptr % VECTOR_BYTES == 0 and not cp.may_share_memory(out, x):
+        model.require_out(out, x, call.output.shape)
+        if call.output.matches(out) and not cp.may_share_memory(out, x):
             call.executable(x, out)
             return out
-    result = cp.empty(call.output_shape, np.float32)
+    result = call.output.laid_over(cp.empty(call.output.sizes_in_memory, call.output.dtype))
     call.executable(x, result)
     if out is None:
         return result
@@ -99,4 +99,4 @@ def _prepare(model: Layer, x: DeviceArray, device: int) -> _Call:
     buffers = (buffer for launch in planned.program.launches for buffer in launch.buffers())
     stored = {buffer: device_copy(buffer) for buffer in buffers if isinstance(buffer, Stored)}
     statistics = [(each.parameter, each.parameter.live) for each in stored if isinstance(each.parameter, Statistic)]
-    return _Call(planned.output_shape, Executable(planned.program, stored), statistics)
+    return _Call(Output(planned.output), Executable(planned.program, stored), statistics)

@@ -1,11 +1,13 @@
 """Device copies of parameters, made once for each device and kept with the parameter."""
 
+from dataclasses import replace
+
 import cupy as cp
 import numpy as np
 
 from rawfuse.layers.arrays import DeviceArray, on_device
-from rawfuse.layers.parameter import Parameter, Statistic
-from rawfuse.plan.memory import Form, Stored
+from rawfuse.layers.parameter import Statistic
+from rawfuse.plan.memory import Stored
 from rawfuse.plan.packing import Packing
 from rawfuse.plan.program import Program
 from rawfuse.runtime.executable import Executable
@@ -14,7 +16,7 @@ from rawfuse.runtime.executable import Executable
 def device_copy(stored: Stored) -> DeviceArray:
     """The copy on the current device, complete for any stream."""
     parameter, device = stored.parameter, cp.cuda.runtime.getDevice()
-    key = device, stored.form
+    key = device, stored.element, stored.packed
     if key not in parameter.copies:
         array = _make(stored, device)
         cp.cuda.get_current_stream().synchronize()
@@ -26,22 +28,15 @@ def device_copy(stored: Stored) -> DeviceArray:
 
 
 def _make(stored: Stored, device: int) -> DeviceArray:
-    parameter = stored.parameter
-    match stored.form:
-        case Form.FLOATS:
-            return _as_floats(parameter, device)
-        case Form.COUNTERS:
-            return cp.asarray(np.full(stored.repeats, parameter.numpy(), np.int64))
-        case Form.PACKED:
-            packing = Packing(*parameter.shape)
-            weight, packed = device_copy(Stored(parameter)), cp.empty(packing.weight_bytes, np.uint8)
-            Executable(Program.of(packing.pack_weights()), {})(weight, packed)
-            return packed
-
-
-def _as_floats(parameter: Parameter, device: int) -> DeviceArray:
+    parameter, dtype = stored.parameter, np.dtype(stored.element.name)
+    if stored.packed:
+        packing = Packing(*parameter.shape)
+        weight, packed = device_copy(replace(stored, packed=False)), cp.empty(packing.weight_bytes, np.uint8)
+        Executable(Program.of(packing.pack_weights(stored.element)), {})(weight, packed)
+        return packed
     array = parameter.array
     if on_device(array) and array.device.id == device and not isinstance(parameter, Statistic):
-        return array.astype(np.float32, copy=False)
+        return array.astype(dtype, copy=False)
+    values = parameter.numpy() if stored.repeats == 1 else np.full(stored.repeats, parameter.numpy())
     with np.errstate(over="ignore"):
-        return cp.asarray(parameter.numpy().astype(np.float32, copy=False), blocking=True)
+        return cp.asarray(values.astype(dtype, copy=False), blocking=True)

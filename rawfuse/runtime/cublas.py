@@ -1,24 +1,28 @@
-"""cuBLAS's float32 product, bound directly: CuPy's binding obeys CUPY_TF32 and refuses to run in a graph capture."""
+"""cuBLAS's product, bound directly: CuPy's binding obeys CUPY_TF32 and refuses to run in a graph capture."""
 
 import ctypes
 import threading
-from ctypes import POINTER, c_float, c_int, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, c_double, c_float, c_int, c_int64, c_size_t, c_void_p
 from functools import cache
 from typing import Any
 
+from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Gemm
 from rawfuse.runtime.gpu import require
 
 _PLAIN, _TRANSPOSED = 0, 1
 _ALLOCATION_FAILED = 3
-_MATRIX = [c_void_p, c_int64]  # an address and a leading dimension
+_DATA_TYPES = {Element.float32: 0, Element.float64: 1, Element.float16: 2, Element.bfloat16: 14}
+_ARITHMETIC = {Element.float32: (68, c_float), Element.float64: (70, c_double)}  # and the type of the two factors
+_ANY_ALGORITHM = -1
+_MATRIX = [c_void_p, c_int, c_int64]  # an address, a data type and a leading dimension
 _SIGNATURES: dict[str, list[Any]] = {
     "cublasCreate_v2": [POINTER(c_void_p)],
     "cublasSetStream_v2": [c_void_p, c_void_p],
     "cublasSetWorkspace_v2": [c_void_p, c_void_p, c_size_t],
-    "cublasSgemm_v2_64": [
+    "cublasGemmEx_64": [
         *[c_void_p, c_int, c_int, c_int64, c_int64, c_int64],
-        *[POINTER(c_float), *_MATRIX, *_MATRIX, POINTER(c_float), *_MATRIX],
+        *[c_void_p, *_MATRIX, *_MATRIX, c_void_p, *_MATRIX, c_int, c_int],
     ],
 }
 
@@ -47,14 +51,16 @@ class Cublas:
         _library().cublasCreate_v2(self._handle)
 
     def multiply(self, gemm: Gemm, stream: int, x: int, weight: int, result: int, workspace: int) -> None:
-        library = _library()
+        library, (arithmetic, factor) = _library(), _ARITHMETIC[gemm.element.real]
+        operands, sums = _DATA_TYPES[gemm.element], _DATA_TYPES[gemm.element.real]
         with self._lock:
             library.cublasSetStream_v2(self._handle, stream)
             library.cublasSetWorkspace_v2(self._handle, workspace, gemm.workspace_bytes)
             # cuBLAS is column-major, so this is result.T = weight @ x.T.
-            library.cublasSgemm_v2_64(
+            library.cublasGemmEx_64(
                 *(self._handle, _TRANSPOSED, _PLAIN, gemm.cols, gemm.rows, gemm.depth),
-                *(c_float(1), weight, gemm.depth, x, gemm.depth, c_float(0), result, gemm.cols),
+                *(ctypes.byref(factor(1)), weight, operands, gemm.depth, x, operands, gemm.depth),
+                *(ctypes.byref(factor(0)), result, sums, gemm.cols, arithmetic, _ANY_ALGORITHM),
             )
 
 

@@ -53,6 +53,7 @@ class Executable:
             return buffer.value, address.offset
         if isinstance(buffer, Scratch):
             return _SCRATCH, self._offsets[buffer] + address.offset
+        assert isinstance(buffer, Stored)
         return _ZERO, self._stored[buffer].data.ptr + address.offset
 
     def _bind(self, launch: Launch) -> _Launcher:

@@ -27,6 +27,6 @@ def explain(model: Layer, x: Any, arch: str | None, source: bool) -> str:
         except gpu.NoGpuError as error:
             raise gpu.NoGpuError(f'{error}. To plan with no GPU, name an architecture: arch="sm_90a"') from error
 
-    planned = plan(model, input_tensor(model, x) if on_device(x) else shape, target)
+    planned = plan(model, shape if isinstance(x, tuple | list) else input_tensor(model, x), target)
     sources = [f"// ---- {kernel.name} ----\n{assemble(kernel).source}" for kernel in planned.kernels if source]
     return "\n\n".join([describe(planned), *sources])

@@ -1,6 +1,10 @@
 import numpy as np
 
 from rawfuse.runtime.gpu import require
+from tests.models import MODELS, memory_order
+
+# For each output, and for the norm of them all.
+TOLERANCES = {"float64": (1e-11, 1e-13), "float32": (1e-4, 2e-6), "float16": (1e-2, 1e-3), "bfloat16": (8e-2, 8e-3)}
 
 
 def normal(*shape, seed=0):
@@ -28,6 +32,14 @@ def relative_error(y, exact):
 def assert_matches(model, x):
     exact = model.reference(x)
     y = run(model, x)
-    assert (y.shape, y.dtype) == (exact.shape, np.float32)
-    np.testing.assert_allclose(y, exact, rtol=1e-4, atol=1e-4)
-    assert np.linalg.norm(y - exact) <= 2e-6 * np.linalg.norm(exact)
+    assert (y.shape, y.dtype) == (exact.shape, np.int64 if model.gives_indices else x.dtype)
+    each, overall = TOLERANCES[x.dtype.name]
+    np.testing.assert_allclose(y.astype(float), exact, rtol=each, atol=each)
+    assert np.linalg.norm(y.astype(float) - exact) <= overall * np.linalg.norm(exact)
+
+
+def input_for(name, dtype=np.float32):
+    """On the device, in the order that the model of that name asks for."""
+    order, shape = memory_order(name), MODELS[name][0]
+    values = np.random.default_rng(0).standard_normal([shape[axis] for axis in order]).astype(dtype)
+    return require("cupy").asarray(values).transpose(np.argsort(order).tolist())

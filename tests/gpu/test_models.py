@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import rawfuse as rf
-from tests.gpu.helpers import assert_matches, normal, run
+from tests.gpu.helpers import assert_matches, input_for, normal, run
 from tests.known_values import KNOWN
 from tests.models import MODELS, build, randomised
 
@@ -15,10 +15,10 @@ pytestmark = pytest.mark.usefixtures("path")
 
 @pytest.mark.parametrize("name", MODELS)
 def test_model_matches_its_reference(name):
-    model, shape = build(name)
-    on_host, x = copy.deepcopy(model), normal(*shape)
+    model, x = build(name)[0], input_for(name)
+    on_host = copy.deepcopy(model)
     assert_matches(model, x)
-    on_host(x)
+    on_host(x.get())
     for key, value in on_host.state_dict().items():
         np.testing.assert_allclose(model.state_dict()[key], value, rtol=1e-5, atol=1e-6, err_msg=key)
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from rawfuse.layers.arrays import Shape
-from rawfuse.plan.addressing import View
+from rawfuse.plan.addressing import Frame, View
 from rawfuse.plan.launches import Argument, Function, Launch
 from rawfuse.plan.memory import Tensor
-from rawfuse.plan.schedule_reduce import measuring, schedule_finish, storing
+from rawfuse.plan.schedule.endings import measuring, schedule_finish, storing, tracking_channels
 from rawfuse.plan.steps import Measure, Normalise, Origin, Reduce, Stage, as_chain, origins, split_tail
 from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import TILE_COLS, ceil_div, team_for, tile_stride, vector_width
@@ -36,15 +36,17 @@ def schedule_tail(shape: Shape, stages: tuple[Stage, ...], result: Tensor, tile_
     chain, stage, rest = split_tail(stages)
     chains, group, vector = {"after_product": chain}, TILE_COLS, vector_width(view.cols)
     arguments: dict[str, Argument] = {"rows": view.rows, "cols": view.cols}
+    constants: dict[str, int | str] = {}
     if isinstance(stage, Normalise):
-        group = view.cols // stage.groups
+        group = stage.split.size if stage.split else view.cols
+        constants = {"STATISTIC": stage.statistic, "APPLY": stage.method}
         vector, arguments["eps"] = vector_width(group), stage.eps
         chains["after_norm"], stage, rest = split_tail(rest)
     if not isinstance(stage, Reduce):
         arguments["result"] = result
 
     tile_rows, tile_cols = ceil_div(view.rows, tile_height), ceil_div(view.cols, tile_stride(group))
-    constants: dict[str, int | str] = {
+    constants |= {
         "TILE_ROWS": tile_height,
         "TILE_COLS": TILE_COLS,
         "TILE_STRIDE": tile_stride(group),
@@ -58,13 +60,19 @@ def schedule_tail(shape: Shape, stages: tuple[Stage, ...], result: Tensor, tile_
     assert stage is None or isinstance(stage, Reduce) or (isinstance(stage, Measure) and not rest)
     finish: list[Launch] = []
     if stage:
-        ending = measuring(stage) if isinstance(stage, Measure) else storing(stage, as_chain(rest), result)
-        along = stage.view == View.last_axis(stage.view.shape)
-        chunks, outputs = (tile_cols, view.rows) if along else (tile_rows, view.cols)
-        arguments["partials"] = partials = ending.partials(chunks, outputs)
+        if isinstance(stage, Measure):
+            along, ending = False, measuring(stage, tracking_channels(stage.norm.running))
+        else:
+            along = stage.axes == (stage.rank - 1,)
+            ending = storing(stage, view.cols if along else view.rows, as_chain(rest), result)
+        chunks = tile_cols if along else tile_rows
+        arguments["partials"] = partials = ending.partials(chunks)
         constants |= {"REDUCTION": ending.reduction, "ALONG": along}
-        finish.append(schedule_finish(partials, chunks, outputs, ending, target))
+        finish.append(schedule_finish(partials, chunks, 1, ending, target))
 
-    functions = {name: Function(chain, view, vector, _PRELOADED // len(chains)) for name, chain in chains.items()}
+    functions = {
+        name: Function(chain, Frame(view, vector), preloaded=_PRELOADED // len(chains))
+        for name, chain in chains.items()
+    }
     layers = origins(*stages[: len(stages) - len(rest)])
     return Tail(tile_rows, tile_cols, constants, arguments, functions, layers, finish)

@@ -1,0 +1,71 @@
+// The members (group.cuh) of groups that lie side by side in a tile of TILE_COLS columns, each GROUP_COLS wide.
+// MEMBERS threads share each vector of columns. They meet in shared memory, where a CREW of threads merges each group.
+// Every thread of the block must take part in each call.
+#include "group.cuh"
+
+constexpr int GROUPS = TILE_COLS / GROUP_COLS, CREWS = THREADS / CREW;
+static_assert(TILE_COLS % GROUP_COLS == 0 && CREW <= 32 && THREADS % 32 == 0);
+
+// Hands each group of the tile to a crew, and says whether it has one. Whole warps take part.
+template <class Work> DEV void by_crews(Work work) {
+#pragma unroll 1
+  for (int done = threadIdx.x / 32 * 32 / CREW; done < GROUPS; done += CREWS) {
+    int group = done + threadIdx.x % 32 / CREW;
+    work(least(group, GROUPS - 1), group < GROUPS);
+  }
+}
+
+struct Columns {
+  static constexpr int LANES = VECTOR;
+  static constexpr bool APART = MEMBERS == 1 && GROUP_COLS == 1;  // no two lanes share a group
+  int member;  // MEMBERS or more in a spare thread
+  int col;     // of lane 0 in the tile; negative where a vector hangs over its edge
+  int cols;    // of the tile that are inside the array
+
+  DEV bool inside(int lane) const { return member < MEMBERS && u32(col + lane) < cols; }
+  DEV int group(int lane) const { return least<u32>(col + lane, cols - 1) / GROUP_COLS; }
+  DEV bool leads(int lane) const { return member == 0 && inside(lane) && (col + lane) % GROUP_COLS == 0; }
+
+  // One buffer serves every type. An odd pitch spreads a crew's reads over the banks.
+  static constexpr int PITCH = TILE_COLS | 1;
+  static DEV Vec<2>* buffer() {
+    __shared__ Vec<2> entries[MEMBERS * PITCH + GROUPS];
+    return entries;
+  }
+
+  template <class T> DEV Vec<VECTOR, T> merge(Vec<VECTOR, T> partials) const {
+    if (APART) return partials;
+    static_assert(sizeof(T) <= sizeof(Vec<2>));
+    T *table = reinterpret_cast<T*>(buffer()), *totals = reinterpret_cast<T*>(buffer() + MEMBERS * PITCH);
+#pragma unroll
+    for (int i = 0; i < VECTOR; ++i)
+      if (inside(i)) table[member * PITCH + col + i] = partials[i];
+    __syncthreads();
+    by_crews([&](int group, bool live) {
+      T total = T::none();
+#pragma unroll 4
+      for (u32 entry = threadIdx.x % CREW; entry < MEMBERS * GROUP_COLS; entry += CREW)
+        if (int c = group * GROUP_COLS + entry % GROUP_COLS; c < cols)
+          total = T::merge(total, table[entry / GROUP_COLS * PITCH + c]);
+      total = Team<CREW>::merge(total);
+      if (live && threadIdx.x % CREW == 0) totals[group] = total;
+    });
+    __syncthreads();
+    return by_lane<VECTOR>([&](int i) { return totals[group(i)]; });
+  }
+
+  // Call it once for each tile.
+  DEV Vec<VECTOR> first(Vec<VECTOR> v) const {
+    if constexpr (!APART) {
+      __shared__ Real firsts[GROUPS];
+#pragma unroll
+      for (int i = 0; i < VECTOR; ++i)
+        if (leads(i)) firsts[group(i)] = v[i];
+      __syncthreads();
+      v = by_lane<VECTOR>([&](int i) { return firsts[group(i)]; });
+    }
+    return v;
+  }
+
+  DEV bool any(bool condition) const { return APART ? condition : __syncthreads_or(condition); }
+};

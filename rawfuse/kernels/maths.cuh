@@ -1,0 +1,69 @@
+// Functions of one value that formulas and kernels share. COARSE is set when results are rounded to 16 bits.
+
+constexpr bool SINGLE = sizeof(Real) == 4;
+constexpr Real LARGEST = SINGLE ? 0x1.fffffep127 : 0x1.fffffffffffffp1023;
+#define INFINITE __int_as_float(0x7f800000)
+
+// These keep NaN on purpose, as NumPy does. fmin and fmax would drop it.
+DEV Real smaller(Real a, Real b) {
+#if __CUDA_ARCH__ >= 800
+  if (float result; SINGLE) {
+    asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(float(a)), "f"(float(b)));
+    return result;
+  }
+#endif
+  return a < b || isnan(a) ? a : b;
+}
+
+DEV Real larger(Real a, Real b) {
+#if __CUDA_ARCH__ >= 800
+  if (float result; SINGLE) {
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(float(a)), "f"(float(b)));
+    return result;
+  }
+#endif
+  return a > b || isnan(a) ? a : b;
+}
+
+DEV Real clamp(Real x, Real low, Real high) { return smaller(larger(x, low), high); }
+
+// Within two units in the last place, and free of branches. In float it is 0 once |b| passes 2^126.
+DEV Real quotient(Real a, Real b) { return SINGLE ? __fdividef(a, b) : a / b; }
+
+// The error grows with |x| as the rounding of x itself does, which is enough where x is a difference.
+DEV Real quick_exponential(Real x) { return SINGLE ? __expf(x) : exp(x); }
+DEV Real exponential(Real x) { return COARSE ? quick_exponential(x) : exp(x); }
+
+DEV Real sigmoid(Real x) { return quotient(1, 1 + exponential(-x)); }
+DEV Real hard_sigmoid(Real x) { return clamp(x + 3, 0, 6) * Real(1.0 / 6); }
+
+// x * gate, for a gate that closes faster than x falls. The gate must carry any NaN.
+DEV Real gated(Real x, Real gate) { return fmax(x, -LARGEST) * gate; }
+
+// In float, the tail beyond |x| is a power of two whose exponent is a minimax polynomial, weighted by the tail's size.
+// That is within 4e-8 everywhere and within 1e-4 of the tail to |x| = 6, for half the instructions of erf.
+DEV Real normal_cdf(Real x) {
+  if (!SINGLE) return normcdf(x);
+  constexpr float TERMS[] = {7.0391792e-07f,   -9.56508939e-06f, 6.97042196e-05f, -2.60630535e-04f, -3.25593464e-05f,
+                             6.98045222e-03f, -5.24609126e-02f, -0.459215164f,   -1.15110481f,     -1.f};
+  float exponent = -2.18533742e-08f;
+#pragma unroll
+  for (float term : TERMS) exponent = fmaf(exponent, fabsf(x), term);
+  float tail = exp2f(exponent);
+  return x < 0 ? tail : 1 - tail;
+}
+
+// Python's %, which has the divisor's sign.
+DEV Real floored_remainder(Real a, Real b) {
+  Real rest = fmod(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// What a norm does to each value of a group. statistics.cuh makes these.
+struct alignas(16) Normaliser {
+  Real scale, centre, residue, gain;
+
+  // The mean comes in two parts, so that a large one costs no digits. `scale` is 1 unless the variance would overflow.
+  DEV Real linear(Real x) const { return (fma(x, scale, -centre) - residue) * gain; }
+  DEV Real exponential(Real x) const { return quick_exponential(x - centre) * gain; }
+};

@@ -1,0 +1,65 @@
+// Loads and stores of vectors, and the reading of an operand through its strides.
+
+// For memory that the kernel does not write. It is not volatile, so the compiler may start it before earlier stores.
+template <int BYTES> DEV void load_unit(u32* w, const char* at) {
+  if constexpr (BYTES == 16)
+    asm("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(at));
+  if constexpr (BYTES == 8) asm("ld.global.nc.v2.u32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(at));
+  if constexpr (BYTES == 4) asm("ld.global.nc.u32 %0, [%1];" : "=r"(w[0]) : "l"(at));
+  if constexpr (BYTES == 2) asm("ld.global.nc.u16 %0, [%1];" : "=r"(w[0]) : "l"(at));
+}
+
+// Unless ALIGNED, this loads the aligned units that the vector touches, and shifts it out of them.
+template <int V, bool ALIGNED = true, class T> DEV auto load(const T* at) {
+  constexpr int BYTES = Packed<V, T>::BYTES, WORDS = Packed<V, T>::WORDS, UNIT = least(BYTES, 16);
+  constexpr bool SHIFTED = !ALIGNED && V > 1;
+  u32 skew = SHIFTED ? size_t(at) % UNIT : 0, words[WORDS + UNIT / 4];
+  const char* first = reinterpret_cast<const char*>(at) - skew;
+#pragma unroll
+  for (int byte = 0; byte < BYTES; byte += UNIT) load_unit<UNIT>(words + byte / 4, first + byte);
+  if constexpr (SHIFTED) {
+    load_unit<UNIT>(words + WORDS, first + (skew ? BYTES : 0));
+#pragma unroll
+    for (int step = UNIT / 8; step >= ceil_div<int>(sizeof(T), 4); step /= 2)
+#pragma unroll
+      for (int i = 0; i < WORDS + step; ++i) words[i] = skew & 4 * step ? words[i + step] : words[i];
+  }
+  auto word = [&](int i) {
+    if constexpr (SHIFTED && sizeof(T) == 2) return __funnelshift_r(words[i], words[i + 1], 8 * skew);
+    else return words[i];
+  };
+  return Packed<V, T>{by_lane<WORDS>(word)}.unpack();
+}
+
+template <class T, int V, class From> DEV void store(T* at, Vec<V, From> v) {
+  Packed<V, T> packed = Packed<V, T>::of(v);
+  if constexpr (V * sizeof(T) == 2) at->bits = packed.words[0];
+  else *reinterpret_cast<Packed<V, T>*>(at) = packed;
+}
+
+DEV void prefetch_to_l2(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
+
+// An operand that is not in memory: each of its values is its own offset.
+struct Positions {};
+DEV Index value_at(Positions, Index offset) { return offset; }
+
+// Offsets wrap around, which is how a negative stride works.
+template <class T> DEV auto value_at(const T* base, Index offset) { return load<1>(base + Offset(offset))[0]; }
+
+// How an operand's values for V neighbouring columns lie in memory. plan/addressing.py explains each.
+enum class Lanes { same, adjacent, unaligned, strided, stepped, scattered };
+
+// `detail` is the stride of strided lanes, or how many stepped lanes have the first value.
+template <Lanes LANES, int V, class Base, class F> DEV auto read(Base base, Index col, F offset_of, Index detail = 0) {
+  Index first = offset_of(col);
+  if constexpr (LANES == Lanes::adjacent || LANES == Lanes::unaligned) {
+    return load<V, LANES == Lanes::adjacent>(base + Offset(first));
+  } else if constexpr (LANES == Lanes::same) {
+    return splat<V>(value_at(base, first));
+  } else if constexpr (LANES == Lanes::stepped) {
+    auto early = value_at(base, first), late = value_at(base, offset_of(col + V - 1));
+    return by_lane<V>([&](int i) { return i == 0 || (i < V - 1 && i < detail) ? early : late; });
+  } else {
+    return by_lane<V>([&](int i) { return value_at(base, LANES == Lanes::strided ? first + i * detail : offset_of(col + i)); });
+  }
+}

@@ -1,0 +1,70 @@
+// Reduces or, with NORMALISE, normalises groups too short to be loaded as vectors.
+//
+// The array is a run of slabs, each `length` rows by `inner` columns, and each column of a slab is a group. A block
+// copies a `span` of whole slabs to shared memory as flat vectors, and there a TEAM of threads takes each group, PIECES
+// times PIECE values a thread. A norm's results leave the same way.
+#include "tracking.cuh"
+#if !NORMALISE
+#include "ending.cuh"
+#endif
+
+constexpr int TEAMS = THREADS / TEAM, STEP = TEAM * PIECE;
+static_assert(TEAM <= 32);
+
+// Hands `put` what `get` gives for each vector of a span of `size` values, and for each value left over.
+template <class Get, class Put> DEV void copy_span(Index size, Get get, Put put) {
+  Index whole = size / VECTOR * VECTOR, own = threadIdx.x * VECTOR;
+  if (own < whole) {
+    auto at = [&](int i) { return least<Index>(own + i * THREADS * VECTOR, whole - VECTOR); };
+    Vec<VECTOR> held[BATCH];
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i) held[i] = get(Vec<VECTOR>{}, at(i));
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i)
+      if (own + i * THREADS * VECTOR < whole) put(held[i], at(i));
+  }
+  if (Index at = whole + threadIdx.x; at < size) put(get(Vec<1>{}, at), at);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) staged(const __grid_constant__ Args args) {
+  __shared__ Vec<VECTOR> vectors[THREADS * BATCH];
+  auto staged = [&](auto like, Index at) -> auto& { return *reinterpret_cast<decltype(like)*>(vectors->lanes + at); };
+  Index first = blockIdx.x * args.span, size = least(args.size - first, args.span);
+  Index first_group = blockIdx.x * args.groups_per_span, groups = least(args.outputs - first_group, args.groups_per_span);
+
+  copy_span(
+      size, [&](auto like, Index at) { return before(source<like.LANES>(args, 0, first + at), args, 0, first + at); },
+      [&](auto v, Index at) { staged(v, at) = v; });
+  __syncthreads();
+
+  Index own = threadIdx.x % TEAM * PIECE, stride = ONE_COLUMN ? 1 : args.inner.value;
+  // Only a thread's last piece can be past the group's end.
+  int count = PIECES - (TEAM > 1 && own + (PIECES - 1) * STEP >= args.length);
+#pragma unroll 2
+  for (Index done = threadIdx.x / 32 * 32 / TEAM; done < groups; done += TEAMS) {
+    Index team = done + threadIdx.x % 32 / TEAM, group = least(team, groups - 1);
+    Index top = ONE_COLUMN ? group * args.length : group / args.inner * args.length * stride + group % args.inner;
+    auto piece = [&](int i) -> auto& { return staged(Vec<PIECE>{}, top + (own + i * STEP) * stride); };
+    Vec<PIECE> held[PIECES];
+#pragma unroll
+    for (int i = 0; i < PIECES; ++i) held[i] = i < count && team == group ? piece(i) : Vec<PIECE>{};
+    auto result = REDUCTION::of(group_of(Along<TEAM>{}, first_of(held, count, own, STEP), held[0], args.length));
+    if (team != group) continue;
+#if NORMALISE
+    Normaliser normaliser = result[0].normaliser(args.eps);
+#pragma unroll
+    for (int i = 0; i < PIECES; ++i)
+      if (i < count) piece(i) = each([&](Real x) { return normaliser.APPLY(x); }, held[i]);
+    if (own == 0) track(args, result[0], first_group + group);
+#else
+    if (own == 0) deliver(args, result, 0, first_group + group);
+#endif
+  }
+
+#if NORMALISE
+  __syncthreads();
+  copy_span(
+      size, [&](auto like, Index at) { return after(staged(like, at), args, 0, first + at); },
+      [&](auto v, Index at) { store(args.result + (first + at), v); });
+#endif
+}

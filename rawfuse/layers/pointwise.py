@@ -1,0 +1,47 @@
+"""The user's own activation."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from rawfuse.layers.arrays import Floats
+from rawfuse.layers.elementwise import Elementwise
+from rawfuse.layers.tracing import NUMBERS, TRUTHS, trace
+
+
+class Pointwise(Elementwise):
+    """function(x), for a function made of NumPy ufuncs, `where`, `clip`, operators and numbers.
+
+    The function is called once, here. Both the reference and the kernels repeat what it did.
+    """
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        if not callable(function):
+            raise TypeError(f"Pointwise wants a function, got {function!r}")
+        self._set_up()
+        self._name = str(getattr(function, "__name__", type(function).__name__))
+        self._operations = trace(function)
+        self._constants: dict[str, float] = {}
+        lines = ["Real v0 = x;"]
+        for number, operation in enumerate(self._operations, 1):
+            operands = (f"v{each}" if isinstance(each, int) else self._constant(each) for each in operation.operands)
+            lines.append(f"Real v{number} = {(NUMBERS | TRUTHS)[operation.name].format(*operands)};")
+        self.cuda = "\n      ".join(["", *lines, f"return v{len(self._operations)};"])
+
+    def _constant(self, value: float) -> str:
+        self._constants[name := f"c{len(self._constants)}"] = value
+        return name
+
+    def _arguments(self) -> Iterator[str]:
+        yield self._name
+
+    def constants(self) -> dict[str, float]:
+        return self._constants
+
+    def forward(self, x: Floats) -> Floats:
+        values = [x]
+        for operation in self._operations:
+            operands = (values[each] if isinstance(each, int) else each for each in operation.operands)
+            values.append(np.asarray(getattr(np, operation.name)(*operands), np.float64))
+        return values[-1] if values[-1].shape == x.shape else np.full(x.shape, values[-1])

@@ -1,0 +1,136 @@
+"""The launches of a reduction or a measurement: one kernel, and a second if the first leaves partial results."""
+
+from dataclasses import dataclass, field
+
+from rawfuse.plan.addressing import Frame, Lanes, View
+from rawfuse.plan.launches import Argument, Divisor, Function, Kernel, Launch, reading
+from rawfuse.plan.memory import Axes, Tensor
+from rawfuse.plan.schedule.endings import Ending, Tracking, measuring, schedule_finish, storing, tracking_channels
+from rawfuse.plan.schedule.grouping import Grouping
+from rawfuse.plan.schedule.staged import staged
+from rawfuse.plan.steps import Chain, Measure, Pending, Reduce, origins
+from rawfuse.plan.target import Target
+from rawfuse.plan.tiles import QUAD, SHORTEST_RAGGED_ROW, WARP, ceil_div, power_of_two, round_up, vector_width
+
+_THREADS = 256
+_THREADS_WANTED_PER_SM = 4096  # a few waves, so that the last one is a small part of the work
+_BYTES_AT_ONCE = 128  # that a thread loads
+_MOST_AT_ONCE = 16  # vectors
+_ROW_SEGMENT = 512  # bytes of neighbouring outputs that a block takes
+_SHORTEST_RUN = 32
+
+
+@dataclass(frozen=True)
+class _Teams:
+    """How threads share `lines` reductions of `length` values each. kernels/reduce.cu explains the constants."""
+
+    frame: Frame
+    lines: int
+    length: int
+    size: int
+    batch: int  # vectors that a thread loads at once
+    values_at_once: int  # of each line, by the whole team
+    per_chunk: int
+    constants: dict[str, int]
+    arguments: dict[str, Argument] = field(default_factory=dict)
+    parts: int = 1  # neighbouring lines that belong to one output
+
+
+def schedule_reduce(pending: Pending, reduce: Reduce, after: Chain, result: Tensor, target: Target) -> list[Launch]:
+    pending = pending.split(reduce.split)
+    grouping = _grouping(pending, reduce.axes, result, reduce.indexed)
+    return _launches(pending, grouping, storing(reduce, grouping.group_size, after, result), target)
+
+
+def schedule_measure(
+    pending: Pending, measure: Measure, target: Target, tracking: Tracking | None = None
+) -> list[Launch]:
+    grouping = _grouping(pending, measure.norm.axes, measure.normaliser[0][1], indexed=False)
+    return _launches(pending, grouping, measuring(measure, tracking or tracking_channels(measure.norm.running)), target)
+
+
+def _grouping(pending: Pending, axes: Axes, result: Tensor, indexed: bool) -> Grouping:
+    """Follows the source through memory, except that groups go in the result's order, and positions in C order."""
+    order = [axis for axis in pending.source.order_in(pending.shape) if pending.shape[axis] > 1]
+    long_in_result = [axis for axis, size in enumerate(result.shape) if size > 1]
+    as_kept = dict(zip(long_in_result, sorted(set(order) - set(axes)), strict=True))
+    kept = (as_kept[axis] for axis in result.order_in(result.shape) if axis in as_kept)
+    reduced = (axis for axis in (sorted(order) if indexed else order) if axis in axes)
+    return Grouping.of(pending.shape, axes, tuple(next(reduced if axis in axes else kept) for axis in order))
+
+
+def _launches(pending: Pending, grouping: Grouping, ending: Ending, target: Target) -> list[Launch]:
+    if kernel := staged(pending, grouping):
+        return [kernel.extended(ending.constants, ending.arguments, ending.functions(1), ending.layers)]
+
+    teams = _teams(pending.source, grouping)
+    wanted_chunks = ceil_div(target.sm_count * _THREADS_WANTED_PER_SM, teams.per_chunk * teams.size)
+    chunk_length = max(round_up(ceil_div(teams.length, wanted_chunks), teams.values_at_once), 4 * teams.values_at_once)
+    chunks = ceil_div(teams.length, chunk_length)
+
+    finish: list[Launch] = []
+    if (count := chunks * teams.lines // ending.outputs) > 1:
+        partials = ending.partials(count)
+        finish.append(schedule_finish(partials, count // teams.parts, teams.parts, ending, target))
+        ending = ending.put_off(partials, teams.lines)
+    one_at_a_time = teams.constants["ALONG"] or teams.constants["OVERLAP"]
+    kernel = Kernel(
+        "reduce",
+        blocks=ceil_div(chunks * teams.per_chunk * teams.size, _THREADS),
+        threads=_THREADS,
+        constants={"TEAM": teams.size, "VECTOR": teams.frame.vector, "BATCH": teams.batch, **teams.constants},
+        arguments={
+            "length": teams.length,
+            "chunks": chunks,
+            "chunk_length": chunk_length,
+            "teams_per_chunk": Divisor(teams.per_chunk),
+            **teams.arguments,
+        },
+        functions=reading(pending, teams.frame) | {"source_at": Function(pending.source, teams.frame, locates=True)},
+        layers=origins(*pending.chain),
+    )
+    after = ending.functions(1 if one_at_a_time else teams.frame.vector)
+    return [kernel.extended(ending.constants, ending.arguments, after, ending.layers), *finish]
+
+
+def _teams(source: Tensor, grouping: Grouping) -> _Teams:
+    near, far = grouping.size(grouping.near), grouping.size(grouping.far)
+    if far == 1 or (near >= _SHORTEST_RUN and near % source.element.widest_vector == 0):
+        return _along(source, grouping.as_rows())
+    # A group in several odd runs is reduced in one direction, the longer, and its partial results in the other.
+    if near > far:
+        return _along(source, View(grouping.shape, grouping.far + grouping.kept, grouping.near))
+    return _across(source, grouping.as_slabs(), far, near)
+
+
+def _batch(source: Tensor, frame: Frame) -> int:
+    doubled = frame.access(source).lanes is Lanes.unaligned  # which loads each vector as two
+    return min(_BYTES_AT_ONCE // (frame.vector * source.element.size * (1 + doubled)), _MOST_AT_ONCE)
+
+
+def _along(source: Tensor, view: View) -> _Teams:
+    length, vector = view.cols, source.element.widest_vector
+    unaligned = length % vector or Frame(view, vector).access(source).lanes is Lanes.unaligned
+    if unaligned and length >= SHORTEST_RAGGED_ROW:
+        frame, fewest = Frame(view, vector, anchor=source), 2 * vector
+    else:
+        frame, fewest = Frame(view, vector_width(length, vector)), 4  # threads, so that a load fills its sectors
+    vectors, most = length // frame.vector, _batch(source, frame)
+    size = max(power_of_two(ceil_div(vectors, most)), fewest)
+    size = _THREADS if size >= _THREADS else min(size, WARP)
+    batch = min(most, power_of_two(ceil_div(vectors, size)))
+    constants = {"ALONG": 1, "RAGGED": frame.anchor is not None, "OVERLAP": 0}
+    return _Teams(frame, view.rows, length, size, batch, size * batch * frame.vector, view.rows, constants)
+
+
+def _across(source: Tensor, view: View, length: int, parts: int) -> _Teams:
+    cols, widest = view.cols, min(source.element.widest_vector, QUAD)
+    vector = widest if cols >= WARP else vector_width(cols, widest)
+    frame, across = Frame(view, vector, anywhere=cols % vector > 0), ceil_div(cols, vector)
+    slabs, most = view.rows // length, _batch(source, frame)
+    side_by_side = min(power_of_two(across), _ROW_SEGMENT // (vector * source.element.size))
+    size = min(_THREADS // side_by_side, power_of_two(ceil_div(length, most)))
+    batch = min(most, power_of_two(ceil_div(length, size)))
+    constants = {"ALONG": 0, "RAGGED": 0, "OVERLAP": frame.anywhere}
+    arguments: dict[str, Argument] = {"cols": cols, "vectors_across": Divisor(across)}
+    return _Teams(frame, slabs * cols, length, size, batch, size * batch, slabs * across, constants, arguments, parts)

@@ -1,0 +1,57 @@
+"""The same kernels in float64, float16 and bfloat16."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import rawfuse as rf
+from tests.gpu.helpers import assert_matches, input_for, run
+from tests.models import MODELS, PRODUCTS, build, linear, randomised
+
+HALVES = [np.float16, ml_dtypes.bfloat16]
+
+
+@pytest.mark.parametrize("dtype", [np.float64, *HALVES])
+@pytest.mark.parametrize("name", MODELS)
+def test_model_matches_its_reference(name, dtype):
+    assert_matches(build(name)[0], input_for(name, dtype))
+
+
+@pytest.mark.parametrize("path", ["cublas"], indirect=True)
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("name", list(PRODUCTS)[::4])
+def test_halves_on_cublas(path, name, dtype):
+    assert_matches(build(name)[0], input_for(name, dtype))
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_every_normal_half_passes_through_unchanged(dtype):
+    x = np.arange(2**16, dtype=np.uint16).view(dtype)
+    kept = ~(np.abs(x.astype(np.float32)) < np.finfo(np.float32).tiny)
+    np.testing.assert_array_equal(run(rf.Multiply(1), x).astype(float)[kept], x.astype(float)[kept])
+
+
+def test_sums_and_statistics_of_halves_are_wider():
+    swings = np.float16([[300, -300, 300, -300]])
+    assert run(rf.LayerNorm(4, eps=1e-12), swings).tolist() == [[1, -1, 1, -1]]
+    assert run(rf.Mean(0), np.full(100_000, 60_000, np.float16)) == 60_000
+    for rows, cols in [(1, 1), (40, 40)]:
+        assert not run(linear(np.ones((cols, 8))), np.float16([[32000] * 4 + [-32000] * 4] * rows)).any()
+
+
+@pytest.mark.usefixtures("path")
+def test_constant_half_product_gives_exactly_the_bias():
+    norm = randomised(rf.BatchNorm(300))
+    model = rf.Sequential(linear(np.zeros((300, 8)), np.full(300, 10000.1)), norm)
+    assert (run(model, np.ones((333, 8), np.float16)) == norm.bias.astype(np.float16)).all()
+
+
+def test_one_model_takes_every_dtype_in_turn():
+    model = randomised(rf.Sequential(rf.BatchNorm(40), rf.Linear(40, 30), rf.LayerNorm(30)))
+    model.load_state_dict({key: value * 1.1 if value.ndim else value for key, value in model.state_dict().items()})
+    model.children["2"].weight = np.random.default_rng(0).standard_normal(30)
+    x = np.random.default_rng(1).standard_normal((50, 40))
+    for dtype in (np.float32, np.float64, *HALVES, np.float64):
+        assert_matches(model.train(), x.astype(dtype))
+        assert_matches(model.eval(), x.astype(dtype))
+    assert model.children["0"].num_batches_tracked == 5
