@@ -6,15 +6,6 @@
 constexpr int GROUPS = TILE_COLS / GROUP_COLS, CREWS = THREADS / CREW;
 static_assert(TILE_COLS % GROUP_COLS == 0 && CREW <= 32 && THREADS % 32 == 0);
 
-// Hands each group of the tile to a crew, and says whether it has one. Whole warps take part.
-template <class Work> DEV void by_crews(Work work) {
-#pragma unroll 1
-  for (int done = threadIdx.x / 32 * 32 / CREW; done < GROUPS; done += CREWS) {
-    int group = done + threadIdx.x % 32 / CREW;
-    work(least(group, GROUPS - 1), group < GROUPS);
-  }
-}
-
 struct Columns {
   static constexpr int LANES = VECTOR;
   static constexpr bool APART = MEMBERS == 1 && GROUP_COLS == 1;  // no two lanes share a group
@@ -41,15 +32,17 @@ struct Columns {
     for (int i = 0; i < VECTOR; ++i)
       if (inside(i)) table[member * PITCH + col + i] = partials[i];
     __syncthreads();
-    by_crews([&](int group, bool live) {
+#pragma unroll 1
+    for (int done = threadIdx.x / 32 * 32 / CREW; done < GROUPS; done += CREWS) {
+      int group = done + threadIdx.x % 32 / CREW;
       T total = T::none();
-#pragma unroll 4
+#pragma unroll 8
       for (u32 entry = threadIdx.x % CREW; entry < MEMBERS * GROUP_COLS; entry += CREW)
         if (int c = group * GROUP_COLS + entry % GROUP_COLS; c < cols)
           total = T::merge(total, table[entry / GROUP_COLS * PITCH + c]);
       total = Team<CREW>::merge(total);
-      if (live && threadIdx.x % CREW == 0) totals[group] = total;
-    });
+      if (group < GROUPS && threadIdx.x % CREW == 0) totals[group] = total;
+    }
     __syncthreads();
     return by_lane<VECTOR>([&](int i) { return totals[group(i)]; });
   }

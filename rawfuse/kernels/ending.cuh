@@ -16,7 +16,7 @@ template <int V, class Result> DEV void deliver(const Args& args, Vec<V, Result>
   for (int i = 0; i < V; ++i, ++output) {
     Normaliser normaliser = results[i].normaliser(args.eps);
     args.scale[output] = normaliser.scale, args.centre[output] = normaliser.centre;
-    args.residue[output] = normaliser.residue, args.gain[output] = normaliser.gain;
+    args.gain[output] = normaliser.gain, args.offset[output] = normaliser.offset;
     track(args, results[i], output);
   }
 #else

@@ -1,57 +1,61 @@
-// With EXCHANGE, a group is held in `parts` chunks, whose blocks trade partial results through global memory.
-// The launch is cooperative and chunks are taken in order, so those blocks are all running.
-// `board` must start as all ones. Its first entry hands out chunks, and the others are partial results.
+// How the blocks that hold the `parts` of a group agree on its Normaliser, through a `board` in global memory.
+// The board must start as all ones. It has a counter, then each group's Normaliser, then each part's partial result.
 #include "tracking.cuh"
 
-// Calls `work` with each chunk of this block's.
-template <class Work> DEV void take_chunks(const Args& args, Work work) {
-#if EXCHANGE
-  for (Index* taken = reinterpret_cast<Index*>(args.board);;) {
-    Index chunk = first_of_block(threadIdx.x == 0 ? atomicAdd(taken, 1) + 1 : 0);
-    if (chunk >= args.chunks) return;
-    work(chunk);
-  }
-#else
-  work(blockIdx.x);
-#endif
-}
-
-#if EXCHANGE
-constexpr int ENTRY_WORDS = sizeof(REDUCTION) / 8;
-static_assert(sizeof(REDUCTION) == PARTIAL_BYTES && ENTRY_WORDS % 2 == 0);
-
-DEV u64* entry_of(const Args& args, Index group, Index part) {
-  return reinterpret_cast<u64*>(args.board) + ENTRY_WORDS * (1 + size_t(group) * args.parts.value + part);
-}
-
 // No posted word is all ones, so each is its own flag and needs no fence. Such a word is NaN, and stays NaN.
-DEV void post(const Args& args, REDUCTION partial, Index group, Index part) {
-  u64 words[ENTRY_WORDS];
-  memcpy(words, &partial, sizeof partial);
+template <class T> DEV void post(T* entry, T value) {
+  u64 words[sizeof(T) / 8];
+  memcpy(words, &value, sizeof value);
 #pragma unroll
-  for (int i = 0; i < ENTRY_WORDS; i += 2)
-    asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" ::"l"(entry_of(args, group, part) + i),
-                 "l"(least(words[i], ~1ull)), "l"(least(words[i + 1], ~1ull)) : "memory");
+  for (int i = 0; i < sizeof(T) / 8; i += 2)
+    asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};"
+                 ::"l"(reinterpret_cast<u64*>(entry) + i), "l"(least(words[i], ~1ull)), "l"(least(words[i + 1], ~1ull)));
 }
 
-// The merge of every part of a group, by a team of SIZE threads, once they are all posted.
-template <int SIZE> DEV REDUCTION collect(const Args& args, Index group, bool live) {
-  REDUCTION total = REDUCTION::none();
-  for (Index part = threadIdx.x % SIZE; live && part < args.parts.value; part += SIZE) {
-    u64 words[ENTRY_WORDS];
-    for (bool posted = false; !posted;) {
-      posted = true;
+template <class T> DEV T await(const T* entry) {
+  static_assert(sizeof(T) % 16 == 0);
+  u64 words[sizeof(T) / 8];
+  for (bool posted = false; !posted;) {
+    posted = true;
 #pragma unroll
-      for (int i = 0; i < ENTRY_WORDS; i += 2) {
-        asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];"
-                     : "=l"(words[i]), "=l"(words[i + 1]) : "l"(entry_of(args, group, part) + i) : "memory");
-        posted &= (words[i] != ~0ull) & (words[i + 1] != ~0ull);
-      }
+    for (int i = 0; i < sizeof(T) / 8; i += 2) {
+      asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];"
+                   : "=l"(words[i]), "=l"(words[i + 1]) : "l"(reinterpret_cast<const u64*>(entry) + i));
+      posted &= (words[i] != ~0ull) & (words[i + 1] != ~0ull);
     }
-    REDUCTION partial;
-    memcpy(&partial, words, sizeof partial);
-    total = REDUCTION::merge(total, partial);
   }
-  return Team<SIZE>::merge(total);
+  T value;
+  memcpy(&value, words, sizeof value);
+  return value;
 }
-#endif
+
+struct Board {
+  static_assert(sizeof(REDUCTION) <= PARTIAL_BYTES);
+  const Args& args;
+
+  // The number of the next chunk that no block has taken. Only the block's first thread gets it.
+  DEV Index take() const { return threadIdx.x == 0 ? atomicAdd(reinterpret_cast<Index*>(args.board), 1) + 1 : 0; }
+
+  DEV Normaliser* normaliser(Index group) const { return reinterpret_cast<Normaliser*>(args.board) + 1 + group; }
+
+  DEV REDUCTION* partial(Index group, Index part) const {
+    return reinterpret_cast<REDUCTION*>(normaliser(args.groups)) + (size_t(group) * args.parts.value + part);
+  }
+
+  // Merges the partial results of some groups that have the same parts, and posts their Normalisers. The blocks with
+  // the last parts do it, since they have least to wait for, with a team of BOARD_TEAM threads for each group.
+  DEV void settle(Index first_group, Index groups, Index part) const {
+    constexpr int TEAMS = THREADS / BOARD_TEAM, TOGETHER = BOARD_TEAM < 32 ? 32 : BOARD_TEAM;
+    Index member = threadIdx.x % BOARD_TEAM, neighbour = threadIdx.x % TOGETHER / BOARD_TEAM;
+    Index done = (args.parts.value - 1 - part) * TEAMS + threadIdx.x / BOARD_TEAM - neighbour;
+    for (; done < groups; done += args.parts.value * TEAMS) {
+      Index group = first_group + done + neighbour;
+      bool live = done + neighbour < groups;
+      REDUCTION total = REDUCTION::none();
+      for (Index other = member; live && other < args.parts.value; other += BOARD_TEAM)
+        total = REDUCTION::merge(total, await(partial(group, other)));
+      total = Team<BOARD_TEAM>::merge(total);
+      if (live && member == 0) post(normaliser(group), total.normaliser(args.eps)), track(args, total, group);
+    }
+  }
+};

@@ -61,9 +61,10 @@ DEV Real floored_remainder(Real a, Real b) {
 
 // What a norm does to each value of a group. statistics.cuh makes these.
 struct alignas(16) Normaliser {
-  Real scale, centre, residue, gain;
+  Real scale, centre, gain, offset;
 
-  // The mean comes in two parts, so that a large one costs no digits. `scale` is 1 unless the variance would overflow.
-  DEV Real linear(Real x) const { return (fma(x, scale, -centre) - residue) * gain; }
+  // The centre is close to the mean and the offset has the rest, so a large mean costs no digits.
+  // `scale` is 1 unless the variance would overflow.
+  DEV Real linear(Real x) const { return fma(fma(x, scale, -centre), gain, offset); }
   DEV Real exponential(Real x) const { return quick_exponential(x - centre) * gain; }
 };

@@ -9,20 +9,24 @@ template <int BYTES> DEV void load_unit(u32* w, const char* at) {
   if constexpr (BYTES == 2) asm("ld.global.nc.u16 %0, [%1];" : "=r"(w[0]) : "l"(at));
 }
 
+// A `?:` between two elements of an array could become an index, and move the array to local memory.
+DEV u32 choose(bool condition, u32 yes, u32 no) { return condition ? yes : no; }
+
 // Unless ALIGNED, this loads the aligned units that the vector touches, and shifts it out of them.
-template <int V, bool ALIGNED = true, class T> DEV auto load(const T* at) {
+template <int V, bool ALIGNED = true, class T> DEV auto load(const T* base, Index offset = 0) {
   constexpr int BYTES = Packed<V, T>::BYTES, WORDS = Packed<V, T>::WORDS, UNIT = least(BYTES, 16);
   constexpr bool SHIFTED = !ALIGNED && V > 1;
-  u32 skew = SHIFTED ? size_t(at) % UNIT : 0, words[WORDS + UNIT / 4];
-  const char* first = reinterpret_cast<const char*>(at) - skew;
+  u32 skew = SHIFTED ? (u32(size_t(base)) + u32(offset) * u32(sizeof(T))) % UNIT : 0, words[WORDS + UNIT / 4];
+  // Offsets wrap around, which is how a negative stride works.
+  auto at = [&](int byte) { return reinterpret_cast<const char*>(base) + byte + Offset(offset) * i64(sizeof(T)); };
 #pragma unroll
-  for (int byte = 0; byte < BYTES; byte += UNIT) load_unit<UNIT>(words + byte / 4, first + byte);
+  for (int byte = 0; byte < BYTES; byte += UNIT) load_unit<UNIT>(words + byte / 4, at(-skew) + byte);
   if constexpr (SHIFTED) {
-    load_unit<UNIT>(words + WORDS, first + (skew ? BYTES : 0));
+    load_unit<UNIT>(words + WORDS, at(skew ? BYTES - skew : 0));
 #pragma unroll
     for (int step = UNIT / 8; step >= ceil_div<int>(sizeof(T), 4); step /= 2)
 #pragma unroll
-      for (int i = 0; i < WORDS + step; ++i) words[i] = skew & 4 * step ? words[i + step] : words[i];
+      for (int i = 0; i < WORDS + step; ++i) words[i] = choose(skew & 4 * step, words[i + step], words[i]);
   }
   auto word = [&](int i) {
     if constexpr (SHIFTED && sizeof(T) == 2) return __funnelshift_r(words[i], words[i + 1], 8 * skew);
@@ -37,14 +41,11 @@ template <class T, int V, class From> DEV void store(T* at, Vec<V, From> v) {
   else *reinterpret_cast<Packed<V, T>*>(at) = packed;
 }
 
-DEV void prefetch_to_l2(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
-
 // An operand that is not in memory: each of its values is its own offset.
 struct Positions {};
 DEV Index value_at(Positions, Index offset) { return offset; }
 
-// Offsets wrap around, which is how a negative stride works.
-template <class T> DEV auto value_at(const T* base, Index offset) { return load<1>(base + Offset(offset))[0]; }
+template <class T> DEV auto value_at(const T* base, Index offset) { return load<1>(base, offset)[0]; }
 
 // How an operand's values for V neighbouring columns lie in memory. plan/addressing.py explains each.
 enum class Lanes { same, adjacent, unaligned, strided, stepped, scattered };
@@ -53,7 +54,7 @@ enum class Lanes { same, adjacent, unaligned, strided, stepped, scattered };
 template <Lanes LANES, int V, class Base, class F> DEV auto read(Base base, Index col, F offset_of, Index detail = 0) {
   Index first = offset_of(col);
   if constexpr (LANES == Lanes::adjacent || LANES == Lanes::unaligned) {
-    return load<V, LANES == Lanes::adjacent>(base + Offset(first));
+    return load<V, LANES == Lanes::adjacent>(base, first);
   } else if constexpr (LANES == Lanes::same) {
     return splat<V>(value_at(base, first));
   } else if constexpr (LANES == Lanes::stepped) {

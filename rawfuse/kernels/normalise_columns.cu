@@ -1,81 +1,68 @@
-// result = after(normalise(before(source))), where groups lie side by side: the array is a run of slabs, each `length`
-// rows by `cols` columns, and a group is `width` columns of a slab. Reads each value once.
+// A norm (normalise.cuh) whose groups lie side by side: the array is a run of slabs, each of `length` rows, and a group
+// is `width` columns of a slab.
 //
-// A block keeps a tile on the chip, and a thread `held` vectors of it, one under the other, MEMBERS rows apart. A tile
-// has whole groups, or with EXCHANGE one of the `parts` of each: `col_parts` across, and the rest down.
+// A block takes a tile, and a thread `held` vectors of it, one under the other, MEMBERS rows apart. A tile has whole
+// groups, or one of the `parts` of each: `col_parts` across, and the rest down.
 // Where the tile is RAGGED, vectors stay aligned and hang over its edges. A thread's rows all have the same alignment.
 #include "columns.cuh"
-#include "exchange.cuh"
-#include "holding.cuh"
+#include "normalise.cuh"
 
 constexpr int SLOTS = ceil_div(TILE_COLS + (RAGGED ? VECTOR - 1 : 0), VECTOR);
 static_assert(MEMBERS * SLOTS <= THREADS);
 
-// Each lane's normaliser. The tile has `groups` groups, from `first_group` on.
-template <class Measured> DEV Vec<VECTOR, Normaliser> settle(const Args& args, Columns members, Measured measured,
-                                                             Index first_group, int groups, Index part) {
-#if EXCHANGE
-  __shared__ Normaliser normalisers[GROUPS];
+struct ColumnChunk : Columns {
+  static constexpr int MOST_GROUPS = GROUPS;
+  const Args& args;
+  Index first_group, groups, part;
+  Index first_row, first_col, rows;
+  int count;  // of this thread's vectors
+
+  DEV ColumnChunk(const Args& args, Index number) : args(args) {
+    Index tile = IN_PARTS ? number / args.parts : number, slab = tile / args.tiles_across;
+    Index leftmost = tile % args.tiles_across * GROUPS;
+    first_group = slab * args.groups_across + leftmost, groups = least<Index>(args.groups_across - leftmost, GROUPS);
+    part = IN_PARTS ? number % args.parts : 0;
+
+    Index skipped = part % args.col_parts * TILE_COLS, left = leftmost * args.width + skipped;
+    Index top = part / args.col_parts * args.held * MEMBERS;
+    cols = least<Index>(groups * args.width - skipped, TILE_COLS);
+    rows = least(args.length - top, args.held * MEMBERS);
+    member = threadIdx.x / SLOTS;
+    first_row = slab * args.length + top + least<Index>(member, rows - 1);
+
+    auto edge = result_at(args, first_row, left);
+    int overhang = RAGGED ? size_t(edge) / sizeof *edge % VECTOR : 0;
+    col = threadIdx.x % SLOTS * VECTOR - overhang;
+    count = member < MEMBERS && member < rows && col < cols ? ceil_div<Index>(rows - member, MEMBERS) : 0;
+    first_col = left + (col < cols ? col : -overhang);
+  }
+
+  // Formulas also run on the vectors past `count`, in a valid row, so that they need no branch.
+  DEV Index row(int i) const { return first_row + (i < count ? i * MEMBERS : 0); }
+
+  DEV auto read(Vector (&held)[HELD]) const {
 #pragma unroll
-  for (int i = 0; i < VECTOR; ++i)
-    if (members.leads(i)) post(args, measured[i], first_group + members.group(i), part);
-  __syncthreads();  // or a thread that waits could hold up one of its warp that has yet to post
-  by_crews([&](int group, bool live) {
-    live &= group < groups;
-    REDUCTION whole = collect<CREW>(args, first_group + group, live);
-    if (!live || threadIdx.x % CREW != 0) return;
-    normalisers[group] = whole.normaliser(args.eps);
-    if (part == 0) track(args, whole, first_group + group);
-  });
-  __syncthreads();
-  return by_lane<VECTOR>([&](int i) { return normalisers[members.group(i)]; });
-#else
-  return by_lane<VECTOR>([&](int i) {
-    if (members.leads(i)) track(args, measured[i], first_group + members.group(i));
-    return measured[i].normaliser(args.eps);
-  });
-#endif
-}
-
-DEV void normalise_tile(const Args& args, Index tile, Index part) {
-  Index slab = tile / args.tiles_across, group = tile % args.tiles_across * GROUPS;
-  int groups = least<Index>(args.groups_across - group, GROUPS);
-  Index skipped = part % args.col_parts * TILE_COLS, left = group * args.width + skipped;
-  int cols = least<Index>(groups * args.width - skipped, TILE_COLS);
-  Index top = part / args.col_parts * args.held * MEMBERS, rows = least(args.length - top, args.held * MEMBERS);
-
-  int member = threadIdx.x / SLOTS;
-  Index corner = slab * args.length + top, first = corner + least<Index>(member, rows - 1);
-  auto edge = result_at(args, first, left);
-  Columns members = {member, int(threadIdx.x % SLOTS * VECTOR - (RAGGED ? size_t(edge) / sizeof *edge % VECTOR : 0)), cols};
-  bool live = member < MEMBERS && member < rows && members.col < cols;
-
-  Holding holding;
-  holding.count = live ? ceil_div<Index>(rows - member, MEMBERS) : 0;
-  Index col = left + (members.col < cols ? members.col : members.col - threadIdx.x % SLOTS * VECTOR);
-  auto row = [&](int i) { return first + (i < holding.count ? i * MEMBERS : 0); };
-  holding.fill([&](int i) { return source<VECTOR>(args, first + i * MEMBERS, col); },
-               [&](Vector v, int i) { return before(v, args, row(i), col); });
-
-  auto visit = [&](auto use) { holding.visit(use); };
-  auto measured = REDUCTION::of(group_of(members, visit, holding.registers[0], rows * least(cols, GROUP_COLS)));
-  auto normalisers = settle(args, members, measured, slab * args.groups_across + group, groups, part);
-
-  auto finish = [&](Vector v, int i) {
-    return after(each([](Real x, Normaliser normaliser) { return normaliser.APPLY(x); }, v, normalisers), args, row(i), col);
-  };
-  bool whole = !RAGGED || (members.inside(0) && members.inside(VECTOR - 1));
-  holding.drain(finish, [&](Vector v, int i) {
-    auto at = result_at(args, first + i * MEMBERS, col);
-    if (whole) return store(at, v);
+    for (int i = 0; i < HELD; ++i) held[i] = i < count ? source<VECTOR>(args, first_row + i * MEMBERS, first_col) : Vector{};
 #pragma unroll
-    for (int lane = 0; lane < VECTOR; ++lane)
-      if (members.inside(lane)) store(at + lane, splat<1>(v[lane]));
-  });
-}
+    for (int i = 0; i < HELD; ++i) held[i] = before(held[i], args, row(i), first_col);
+    return REDUCTION::of(group_of(Columns(*this), first_of(held, count), held[0], rows * least(cols, GROUP_COLS)));
+  }
 
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) normalise_columns(const __grid_constant__ Args args) {
-  take_chunks(args, [&](Index chunk) {
-    normalise_tile(args, EXCHANGE ? chunk / args.parts : chunk, EXCHANGE ? chunk % args.parts : 0);
-  });
+  DEV void write(const Vector (&held)[HELD], Vec<VECTOR, Normaliser> normalisers) const {
+    bool whole = !RAGGED || (inside(0) && inside(VECTOR - 1));
+#pragma unroll
+    for (int i = 0; i < HELD; ++i) {
+      Vector v = each([](Real x, Normaliser normaliser) { return normaliser.APPLY(x); }, held[i], normalisers);
+      v = after(v, args, row(i), first_col);
+      auto at = result_at(args, first_row + i * MEMBERS, first_col);
+      if (i < count && whole) store(at, v);
+#pragma unroll
+      for (int lane = 0; lane < VECTOR; ++lane)
+        if (i < count && !whole && inside(lane)) store(at + lane, splat<1>(v[lane]));
+    }
+  }
+};
+
+extern "C" __global__ void NORMALISE_BOUNDS normalise_columns(const __grid_constant__ Args args) {
+  normalise<ColumnChunk>(args);
 }

@@ -1,66 +1,69 @@
-// result = after(normalise(before(source))), where each row is a group of `length` values. Reads each value once:
-// a TEAM of threads keeps a chunk on the chip, `held` vectors a thread, until the group's statistic is known.
-// A chunk is a whole row, or with EXCHANGE a part of one.
-#include "exchange.cuh"
-#include "holding.cuh"
+// A norm (normalise.cuh) whose groups are rows of `length` values. A TEAM of threads takes a row or one of its
+// `parts`, `held` vectors a thread.
+#include "normalise.cuh"
 #include "row.cuh"
 
 constexpr int STEP = TEAM * VECTOR;
 static_assert(TEAM <= 32 || TEAM == THREADS);
 
-// A team that is not `live` only keeps its warp's shuffles whole.
-DEV void normalise_chunk(const Args& args, Index row, Index part, bool live) {
-  Index member = threadIdx.x % TEAM, capacity = args.held * STEP;
-  Body body = Body::of(result_at(args, row, 0), args.length);
-  Index begin = body.begin + part * capacity, end = EXCHANGE ? least(begin + capacity, body.end) : body.end;
-  Index first = begin + member * VECTOR;
-  auto col = [&](int i) { return least<Index>(first + i * STEP, body.end - VECTOR); };
+struct RowChunk {
+  static constexpr int LANES = 1, MOST_GROUPS = 1, groups = 1;
+  const Args& args;
+  Index first_group, part, member = threadIdx.x % TEAM;
+  bool live;  // or else the team only keeps its warp's shuffles whole
+  Body body;
+  Index first, size, loose_col;
+  int count;  // of this thread's vectors
+  bool has_loose;
 
-  // The loose values go to the last part, whose share of the body may be nothing.
-  bool last_part = RAGGED && (!EXCHANGE || part == args.parts.value - 1);
-  bool has_loose = live && last_part && body.loose(member) < args.length;
-  Index loose_col = least(body.loose(member), args.length - 1);
-  Vec<1> loose = has_loose ? source<1>(args, row, loose_col) : Vec<1>{};
-
-  Holding holding;
-  holding.count = live && first < end ? ceil_div<Index>(end - first, STEP) : 0;
-  holding.fill([&](int i) { return source<VECTOR>(args, row, first + i * STEP); },
-               [&](Vector v, int i) { return before(v, args, row, col(i)); });
-  if (RAGGED) loose = before(loose, args, row, loose_col);
-#if PREFETCH
-  {
-    Index ahead = row * args.parts.value + part + gridDim.x * (EXCHANGE ? 1 : 0) + args.ahead;
-    Index at = ahead % args.parts * capacity + threadIdx.x * (128 / sizeof(*source_at(args, 0, 0)));
-#pragma unroll
-    for (int i = 0; i < PREFETCH; ++i, at += THREADS * (128 / sizeof(*source_at(args, 0, 0))))
-      if (ahead < args.chunks && at < args.length) prefetch_to_l2(source_at(args, ahead / args.parts, at));
-  }
-#endif
-
-  auto visit = [&](auto use) {
-    holding.visit(use);
-    if (has_loose) use(loose, 0);
-  };
-  Index size = end - begin + (last_part ? args.length - (body.end - body.begin) : 0);
-  auto measured = REDUCTION::of(group_of(Along<TEAM>{}, visit, holding.registers[0], size))[0];
-#if EXCHANGE
-  if (member == 0) post(args, measured, row, part);
-  REDUCTION whole = collect<TEAM>(args, row, true);
-#else
-  auto whole = measured;
-#endif
-  Normaliser normaliser = whole.normaliser(args.eps);
-  if (live && member == 0 && part == 0) track(args, whole, row);
-
-  auto finish = [&](auto v, Index col) { return after(each([&](Real x) { return normaliser.APPLY(x); }, v), args, row, col); };
-  holding.drain([&](Vector v, int i) { return finish(v, col(i)); },
-                [&](Vector v, int i) { store(result_at(args, row, first + i * STEP), v); });
-  if (has_loose) store(result_at(args, row, loose_col), finish(loose, loose_col));
-}
-
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) normalise_rows(const __grid_constant__ Args args) {
-  take_chunks(args, [&](Index number) {
+  DEV RowChunk(const Args& args, Index number) : args(args) {
     Index team = number * (THREADS / TEAM) + threadIdx.x / TEAM, chunk = least(team, args.chunks - 1);
-    normalise_chunk(args, EXCHANGE ? chunk / args.parts : chunk, EXCHANGE ? chunk % args.parts : 0, team == chunk);
-  });
+    live = TEAM == THREADS || team == chunk;
+    first_group = IN_PARTS ? chunk / args.parts : chunk, part = IN_PARTS ? chunk % args.parts : 0;
+    body = Body::of(result_at(args, first_group, 0), args.length);
+    Index begin = body.begin + part * args.held * STEP;
+    Index end = IN_PARTS ? least(begin + args.held * STEP, body.end) : body.end;
+    first = begin + member * VECTOR;
+    count = live && first < end ? ceil_div<Index>(end - first, STEP) : 0;
+
+    // The loose values go to the last part, whose share of the body may be nothing.
+    bool takes_loose = RAGGED && (!IN_PARTS || part == args.parts.value - 1);
+    size = end - begin + (takes_loose ? args.length - (body.end - body.begin) : 0);
+    loose_col = body.loose(member);
+    has_loose = live && takes_loose && loose_col < args.length;
+  }
+
+  DEV int group(int) const { return 0; }
+  DEV bool leads(int) const { return live && member == 0; }
+
+  // Formulas also run on the vectors past `count`, at a valid column, so that they need no branch.
+  DEV Index col(int i) const { return i < count ? first + i * STEP : body.begin; }
+  DEV Vec<1> loose() const { return before(source<1>(args, first_group, loose_col), args, first_group, loose_col); }
+
+  DEV auto read(Vector (&held)[HELD]) const {
+#pragma unroll
+    for (int i = 0; i < HELD; ++i) held[i] = i < count ? source<VECTOR>(args, first_group, first + i * STEP) : Vector{};
+    Vec<1> extra = has_loose ? loose() : Vec<1>{};
+#pragma unroll
+    for (int i = 0; i < HELD; ++i) held[i] = before(held[i], args, first_group, col(i));
+    auto visit = [&](auto use) {
+      first_of(held, count)(use);
+      if (has_loose) use(extra, 0);
+    };
+    return REDUCTION::of(group_of(Along<TEAM>{}, visit, held[0], size));
+  }
+
+  DEV void write(const Vector (&held)[HELD], Vec<1, Normaliser> normaliser) const {
+    auto finish = [&](auto v, Index col) {
+      return after(each([&](Real x) { return normaliser[0].APPLY(x); }, v), args, first_group, col);
+    };
+#pragma unroll
+    for (int i = 0; i < HELD; ++i)
+      if (i < count) store(result_at(args, first_group, first + i * STEP), finish(held[i], first + i * STEP));
+    if (has_loose) store(result_at(args, first_group, loose_col), finish(loose(), loose_col));
+  }
+};
+
+extern "C" __global__ void NORMALISE_BOUNDS normalise_rows(const __grid_constant__ Args args) {
+  normalise<RowChunk>(args);
 }

@@ -53,7 +53,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) reduce(const __grid_consta
     for (Index at = begin + member * VALUES_EACH; at < end; at += BATCH * STEP)
       results = gather<VECTOR, BATCH>(args, results, row, col, at, end - VALUES_EACH);
   }
-  results = each([](REDUCTION result) { return Team<TEAM, ALONG ? 1 : TEAMS>::merge(result); }, results);
+  results = Team<TEAM, ALONG ? 1 : TEAMS>::reduce(results, [](Results a, Results b) {
+    return each([](REDUCTION a, REDUCTION b) { return REDUCTION::merge(a, b); }, a, b);
+  });
 
   if (!live || member != 0) return;
   if constexpr (OVERLAP) {

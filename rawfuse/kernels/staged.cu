@@ -3,44 +3,31 @@
 // The array is a run of slabs, each `length` rows by `inner` columns, and each column of a slab is a group. A block
 // copies a `span` of whole slabs to shared memory as flat vectors, and there a TEAM of threads takes each group, PIECES
 // times PIECE values a thread. A norm's results leave the same way.
+#include "flat.cuh"
 #include "tracking.cuh"
 #if !NORMALISE
 #include "ending.cuh"
 #endif
 
-constexpr int TEAMS = THREADS / TEAM, STEP = TEAM * PIECE;
+constexpr int TEAMS = THREADS / TEAM, STEP = TEAM * PIECE, UNROLL = PIECES * PIECE <= 8 ? 2 : 1;
 static_assert(TEAM <= 32);
 
-// Hands `put` what `get` gives for each vector of a span of `size` values, and for each value left over.
-template <class Get, class Put> DEV void copy_span(Index size, Get get, Put put) {
-  Index whole = size / VECTOR * VECTOR, own = threadIdx.x * VECTOR;
-  if (own < whole) {
-    auto at = [&](int i) { return least<Index>(own + i * THREADS * VECTOR, whole - VECTOR); };
-    Vec<VECTOR> held[BATCH];
-#pragma unroll
-    for (int i = 0; i < BATCH; ++i) held[i] = get(Vec<VECTOR>{}, at(i));
-#pragma unroll
-    for (int i = 0; i < BATCH; ++i)
-      if (own + i * THREADS * VECTOR < whole) put(held[i], at(i));
-  }
-  if (Index at = whole + threadIdx.x; at < size) put(get(Vec<1>{}, at), at);
-}
-
-extern "C" __global__ void __launch_bounds__(THREADS) staged(const __grid_constant__ Args args) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) staged(const __grid_constant__ Args args) {
   __shared__ Vec<VECTOR> vectors[THREADS * BATCH];
   auto staged = [&](auto like, Index at) -> auto& { return *reinterpret_cast<decltype(like)*>(vectors->lanes + at); };
   Index first = blockIdx.x * args.span, size = least(args.size - first, args.span);
   Index first_group = blockIdx.x * args.groups_per_span, groups = least(args.outputs - first_group, args.groups_per_span);
 
-  copy_span(
-      size, [&](auto like, Index at) { return before(source<like.LANES>(args, 0, first + at), args, 0, first + at); },
-      [&](auto v, Index at) { staged(v, at) = v; });
+  Band band = {first, first + size, args.period, threadIdx.x * VECTOR};
+  band.copy([&](auto like, Index row, Index col) { return source<like.LANES>(args, row, col); },
+            [&](auto v, Index row, Index col) { return before(v, args, row, col); },
+            [&](auto v, Index at) { staged(v, at - first) = v; });
   __syncthreads();
 
   Index own = threadIdx.x % TEAM * PIECE, stride = ONE_COLUMN ? 1 : args.inner.value;
   // Only a thread's last piece can be past the group's end.
   int count = PIECES - (TEAM > 1 && own + (PIECES - 1) * STEP >= args.length);
-#pragma unroll 2
+#pragma unroll UNROLL
   for (Index done = threadIdx.x / 32 * 32 / TEAM; done < groups; done += TEAMS) {
     Index team = done + threadIdx.x % 32 / TEAM, group = least(team, groups - 1);
     Index top = ONE_COLUMN ? group * args.length : group / args.inner * args.length * stride + group % args.inner;
@@ -63,8 +50,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) staged(const __grid_consta
 
 #if NORMALISE
   __syncthreads();
-  copy_span(
-      size, [&](auto like, Index at) { return after(staged(like, at), args, 0, first + at); },
-      [&](auto v, Index at) { store(args.result + (first + at), v); });
+  band.copy([&](auto like, Index row, Index col) { return staged(like, row + col - first); },
+            [&](auto v, Index row, Index col) { return after(v, args, row, col); },
+            [&](auto v, Index at) { store(args.result + at, v); });
 #endif
 }

@@ -11,7 +11,8 @@ struct Spread {
 
   DEV Normaliser normaliser(Real eps) const {
     Real per_value = quotient(1, count), residue = sum * per_value;
-    return {scale, centre, residue, rsqrt(larger(squares * per_value - residue * residue, 0) + eps * scale * scale)};
+    Real gain = rsqrt(larger(squares * per_value - residue * residue, 0) + eps * scale * scale);
+    return {scale, centre, gain, -residue * gain};
   }
 };
 
@@ -40,9 +41,9 @@ template <bool CENTRED> struct alignas(16) SecondMoments {
   static DEV SecondMoments none() { return {0, 0, 0, 0}; }
 
   static DEV SecondMoments merge(SecondMoments a, SecondMoments b) {
-    if (a.count == 0) return b;
-    double shift = b.count == 0 ? 0 : b.pivot - a.pivot, moved = fma(b.count, shift, b.sum);
-    return {a.count + b.count, a.pivot, a.sum + moved, a.squares + fma(shift, b.sum + moved, b.squares)};
+    double pivot = a.count == 0 ? b.pivot : a.pivot;
+    double shift = b.count == 0 ? 0 : b.pivot - pivot, moved = fma(b.count, shift, b.sum);
+    return {a.count + b.count, pivot, a.sum + moved, a.squares + fma(shift, b.sum + moved, b.squares)};
   }
 
   template <class G> static DEV Vec<G::LANES, Spread> of(const G& group) {
@@ -54,7 +55,7 @@ template <bool CENTRED> struct alignas(16) SecondMoments {
     for (bool retried = false;; retried = true) {
       Vec<LANES> centre = by_lane<LANES>([&](int i) { return CENTRED ? pivot[i] * scale[i] : 0; });
       auto deviation = [&](Real x, int lane) { return fma(x, scale[lane], -centre[lane]); };
-      if constexpr (CENTRED) {
+      if (CENTRED && (!COARSE || retried)) {
         auto offset = Total<Real>::over(group, deviation);
         centre = by_lane<LANES>([&](int i) { return centre[i] + offset[i].sum * per_value; });
       }
@@ -64,7 +65,11 @@ template <bool CENTRED> struct alignas(16) SecondMoments {
       });
 
       auto overflowed = [](Powers powers) { return !(powers.squares < INFINITE); };
-      if (!SINGLE || retried || !group.any(powers, overflowed))
+      // Results of 16 bits can do with the pivot as the centre, unless that is eight deviations from the mean.
+      auto doubtful = [&](Powers powers) {
+        return overflowed(powers) | (COARSE && powers.sum * per_value * powers.sum > 63.f / 64 * powers.squares);
+      };
+      if (!SINGLE || retried || !group.any(powers, doubtful))
         return by_lane<LANES>([&](int i) {
           return Spread{scale[i], centre[i], CENTRED ? powers[i].sum : 0, powers[i].squares, group.count};
         });
@@ -81,8 +86,8 @@ template <bool CENTRED> struct alignas(16) SecondMoments {
 
   DEV Normaliser normaliser(Real eps) const {
     double scale = variance() > 0x1p100 ? OVERFLOW_SCALE : 1, scaled_mean = mean() * scale;
-    Real centre = scaled_mean;
-    return {Real(scale), centre, Real(scaled_mean - centre), Real(rsqrt((variance() + eps) * scale * scale))};
+    Real centre = scaled_mean, gain = rsqrt((variance() + eps) * scale * scale);
+    return {Real(scale), centre, gain, Real(centre - scaled_mean) * gain};
   }
 };
 
@@ -98,7 +103,7 @@ template <bool LOGARITHM> struct Peak {
 
   // An infinite or zero sum makes the whole group NaN.
   DEV Normaliser normaliser(Real) const {
-    return {1, top, LOGARITHM ? log(sum) : 0, (LOGARITHM ? 1 : quotient(1, sum)) + 0 * sum};
+    return {1, top, (LOGARITHM ? 1 : quotient(1, sum)) + 0 * sum, LOGARITHM ? -log(sum) : 0};
   }
 };
 

@@ -2,12 +2,8 @@
 // A team that spans warps must span the block. Every thread of the warp or block must take part in each call.
 
 template <class T> DEV T shuffle_xor(T value, int distance) {
-  u32 words[sizeof(T) / 4];
-  memcpy(words, &value, sizeof(T));
-#pragma unroll
-  for (u32& word : words) word = __shfl_xor_sync(~0u, word, distance);
-  memcpy(&value, words, sizeof(T));
-  return value;
+  auto shuffled = [&](u32 word) { return __shfl_xor_sync(~0u, word, distance); };
+  return __builtin_bit_cast(T, each(shuffled, __builtin_bit_cast(Vec<sizeof(T) / 4, u32>, value)));
 }
 
 template <class T> DEV T first_of_block(T value) {
@@ -19,7 +15,7 @@ template <class T> DEV T first_of_block(T value) {
 }
 
 template <int SIZE, int STRIDE = 1> struct Team {
-  static_assert((SIZE & (SIZE - 1)) == 0 && (STRIDE & (STRIDE - 1)) == 0);
+  static_assert((STRIDE & (STRIDE - 1)) == 0 && (SIZE * STRIDE % 32 == 0 || (SIZE & (SIZE - 1)) == 0));
   static constexpr bool SPANS_WARPS = SIZE > 1 && SIZE * STRIDE > 32;
 
   // Every member gets the result. The order of merging is fixed, and so are the result's bits.
@@ -29,12 +25,13 @@ template <int SIZE, int STRIDE = 1> struct Team {
       value = merge(value, shuffle_xor(value, distance));
     if constexpr (SPANS_WARPS) {
       constexpr int SPAN = STRIDE < 32 ? 32 : STRIDE, PARTS = SIZE * STRIDE / SPAN;
+      constexpr int UNROLL = sizeof(T) > 8 ? 1 : PARTS;  // loading every large part at once would spill
       __shared__ T parts[PARTS][STRIDE];
       __syncthreads();  // the last call's readers are done
       if (threadIdx.x % SPAN < STRIDE) parts[threadIdx.x / SPAN][threadIdx.x % STRIDE] = value;
       __syncthreads();
       value = parts[0][threadIdx.x % STRIDE];
-#pragma unroll
+#pragma unroll UNROLL
       for (int part = 1; part < PARTS; ++part) value = merge(value, parts[part][threadIdx.x % STRIDE]);
     }
     return value;

@@ -43,6 +43,7 @@ class Stored:
     packed: bool = False  # for the split product
     updated: bool = False  # by the kernel, in place
     repeats: int = 1  # of a counter
+    padding: int = 0  # zeros after each row, so that all rows are aligned
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from rawfuse.layers.parameter import Parameter
 from rawfuse.plan.elements import Element
 from rawfuse.plan.memory import Axes, Split, Stored, Tensor
 
-_NORMALISER_FIELDS = ("scale", "centre", "residue", "gain")
+_NORMALISER_FIELDS = ("scale", "centre", "gain", "offset")
 
 
 @dataclass(frozen=True)
@@ -178,11 +178,6 @@ def with_tensors(chain: Chain, change: Callable[[Tensor], Tensor]) -> Chain:
         return replace(stage, operands=tuple(operands))
 
     return tuple(map(changed, chain))
-
-
-def weight_of(chain: Chain) -> int:
-    """About how many built-in formulas would make as much code."""
-    return sum(max(1, stage.body.count(";") // 3) if isinstance(stage, Formula) else 1 for stage in flatten(chain))
 
 
 def split_tail(tail: tuple[Stage, ...]) -> tuple[Chain, Core | None, tuple[Stage, ...]]:

@@ -21,6 +21,11 @@ def power_of_two(least: int) -> int:
     return 1 << max(least - 1, 0).bit_length()
 
 
+def coarsely(count: int) -> int:
+    """Rounds up to 1 to 6, 8, 10, 12, 14, 16, 20 and so on, so that few sizes need a new kernel."""
+    return round_up(count, max(power_of_two(count) // 8, 1 if count <= 6 else 2))
+
+
 def vector_width(length: int, widest: int = QUAD) -> int:
     """The widest vector that divides `length`."""
     return min(length & -length, widest)

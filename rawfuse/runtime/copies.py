@@ -16,7 +16,7 @@ from rawfuse.runtime.executable import Executable
 def device_copy(stored: Stored) -> DeviceArray:
     """The copy on the current device, complete for any stream."""
     parameter, device = stored.parameter, cp.cuda.runtime.getDevice()
-    key = device, stored.element, stored.packed
+    key = device, stored.element, stored.packed, stored.padding
     if key not in parameter.copies:
         array = _make(stored, device)
         cp.cuda.get_current_stream().synchronize()
@@ -35,8 +35,12 @@ def _make(stored: Stored, device: int) -> DeviceArray:
         Executable(Program.of(packing.pack_weights(stored.element)), {})(weight, packed)
         return packed
     array = parameter.array
-    if on_device(array) and array.device.id == device and not isinstance(parameter, Statistic):
+    if not on_device(array) or array.device.id != device or isinstance(parameter, Statistic):
+        values = parameter.numpy() if stored.repeats == 1 else np.full(stored.repeats, parameter.numpy())
+        with np.errstate(over="ignore"):
+            array = cp.asarray(values.astype(dtype, copy=False), blocking=True)
+    if not stored.padding:
         return array.astype(dtype, copy=False)
-    values = parameter.numpy() if stored.repeats == 1 else np.full(stored.repeats, parameter.numpy())
-    with np.errstate(over="ignore"):
-        return cp.asarray(values.astype(dtype, copy=False), blocking=True)
+    padded = cp.zeros((len(array), array.shape[1] + stored.padding), dtype)
+    padded[:, : -stored.padding] = array
+    return padded

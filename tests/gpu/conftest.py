@@ -4,7 +4,8 @@ import math
 import pytest
 from filelock import FileLock
 
-from rawfuse.plan import schedule_product, typical_target
+from rawfuse.plan import typical_target
+from rawfuse.plan.schedule import product
 from rawfuse.runtime import gpu
 
 
@@ -27,8 +28,8 @@ def path(request, cp, monkeypatch):
     A test can also ask for a product that is always "sliced" along K, or always "whole".
     """
     if request.param in ("sliced", "whole"):
-        monkeypatch.setattr(schedule_product, "_LEAST_SAVING", 1 if request.param == "sliced" else math.inf)
-        monkeypatch.setattr(schedule_product, "_SHORTEST_SLICE", 1)
+        monkeypatch.setattr(product, "_LEAST_SAVING", 1 if request.param == "sliced" else math.inf)
+        monkeypatch.setattr(product, "_SHORTEST_SLICE", 1)
     if request.param == "cublas":
         sm_count = gpu.device_target(gpu.current_device()).sm_count
         oldest = dataclasses.replace(typical_target("sm_75"), sm_count=sm_count)

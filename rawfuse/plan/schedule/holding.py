@@ -1,68 +1,85 @@
-"""How much of a group each thread keeps on the chip (kernels/holding.cuh), and so how many blocks a group needs."""
+"""How much of a group each thread keeps on the chip (kernels/normalise.cuh), and so how many parts a group has."""
 
 from dataclasses import dataclass
 
 from rawfuse.plan.elements import Element
-from rawfuse.plan.steps import Chain, Pending, weight_of
+from rawfuse.plan.launches import Argument, Divisor
+from rawfuse.plan.steps import Pending
 from rawfuse.plan.target import Target
-from rawfuse.plan.tiles import ceil_div, power_of_two
+from rawfuse.plan.tiles import ceil_div, coarsely
+
+THREADS_PER_SM = 1024  # which leaves each 64 registers
+ROOMY_THREADS_PER_SM = 768  # or 80
+REGISTER_BYTES = 128  # a thread's values
+LARGEST_CLUSTER = 8
+_MOST_PARKED_BYTES = 196 << 10  # of an SM. More would fit, but loads in flight need the L1 that it would take.
+_DEEPEST = 4
 
 
 @dataclass(frozen=True)
 class Budget:
-    """The most that a block holds of a large group, in bytes a thread."""
+    """The blocks of a norm whose groups are in many parts."""
 
     threads: int
     register_bytes: int
-    shared_bytes: int
     resident: int  # blocks an SM
 
 
-# Several blocks an SM keep memory busy while one waits for its group. More would fit in shared memory, but loads in
-# flight need the L1 that it would take.
-FEW_WARPS = Budget(threads=128, register_bytes=512, shared_bytes=512, resident=3)  # the faster with little arithmetic
-MORE_WARPS = Budget(threads=256, register_bytes=256, shared_bytes=384, resident=2)
+# The first has the most blocks to take turns, and the second parks the most.
+BUDGETS = Budget(threads=128, register_bytes=256, resident=4), Budget(threads=256, register_bytes=192, resident=2)
 
 
 @dataclass(frozen=True)
 class Holding:
-    """Counted in vectors a thread."""
-
-    held: int
-    in_registers: int
+    vectors: int  # a thread
+    resident: int
     parts: int = 1
-    resident: int = 1
-    spare: Element | None = None  # what the rest is kept as
+    spare: Element | None = None  # what chunks are parked as, if they are
+    depth: int = 0
+    shared_bytes: int = 0
 
     @property
     def constants(self) -> dict[str, int | str]:
-        spare = {"SPARE": self.spare.cuda} if self.spare else {}
-        return {"IN_REGISTERS": self.in_registers, "RESIDENT": self.resident, **spare}
+        return {
+            "HELD": coarsely(self.vectors),
+            "RESIDENT": self.resident,
+            "CLUSTER": self.parts if self.parts > 1 and not self.spare else 0,
+            "EXCHANGE": self.spare is not None,
+            **({"SPARE": self.spare.cuda, "DEPTH": self.depth} if self.spare else {}),
+        }
 
-    def shared_bytes(self, threads: int, vector: int) -> int:
-        return (self.held - self.in_registers) * threads * vector * self.spare.size if self.spare else 0
+    @property
+    def arguments(self) -> dict[str, Argument]:
+        return {"held": self.vectors, "parts": Divisor(self.parts)}
+
+    def load(self, target: Target) -> float:
+        """A group's size, as a share of what the chip can park. From about a half on, blocks wait for each other."""
+        return self.parts / (target.sm_count * self.resident * self.depth)
 
 
-def in_registers(vectors: int) -> Holding:
-    """Rounds up to 1, 2, 3, 4, 6, 8 and so on, so that few sizes need a new kernel."""
-    step = max(power_of_two(vectors) // 4, 1)
-    return Holding(vectors, ceil_div(vectors, step) * step)
+def largest_cluster(target: Target) -> int:
+    return LARGEST_CLUSTER if target.capability >= 90 else 1
 
 
-def in_chunks(
-    vectors: int, vector: int, pending: Pending, after: Chain, budget: Budget, reserved: int, target: Target
+def in_registers(vectors: int, threads: int, parts: int = 1, roomy: bool = False) -> Holding:
+    """`vectors` a thread, shared by a cluster of `parts` blocks. Fewer blocks share an SM if they are to be `roomy`."""
+    each, threads_per_sm = ceil_div(vectors, parts), ROOMY_THREADS_PER_SM if roomy else THREADS_PER_SM
+    return Holding(each, max(threads_per_sm // max(threads, 64), 1), ceil_div(vectors, each))
+
+
+def parked(
+    vectors: int, vector: int, threads: int, budget: Budget, pending: Pending, reserved: int, target: Target
 ) -> Holding:
     """Cuts `vectors` a thread into the fewest parts that fit, all about the same size.
 
-    `reserved` is the kernel's own shared memory.
+    `reserved` is a block's other shared memory.
     """
     real = pending.source.element.real
     spare = real if pending.chain else pending.source.element
-    room = target.shared_bytes_per_sm // budget.resident - reserved - 1024  # the driver takes a kilobyte
-    most_shared = max(min(room // budget.threads, budget.shared_bytes), 0) // (vector * spare.size)
-    # Formulas are unrolled over the registers, the first chain twice. Too many of both would spill, and compile slowly.
-    fewer = power_of_two(ceil_div(weight_of(pending.chain * 2 + after), 6))
-    most_registers = max(budget.register_bytes // (vector * real.size * fewer), 1)
-    held = ceil_div(vectors, ceil_div(vectors, most_registers + most_shared))
-    registers = min(in_registers(held).in_registers, most_registers)
-    return Holding(held, registers, ceil_div(vectors, held), budget.resident, spare if held > registers else None)
+    each = ceil_div(vectors, ceil_div(vectors, budget.register_bytes // max(vector * real.size, 8)))
+    chunk_bytes = coarsely(each) * threads * max(vector * spare.size, 4)
+    reserved += 1024  # the driver's
+    room = min(target.shared_bytes_per_sm, _MOST_PARKED_BYTES + budget.resident * reserved)
+    resident = max(min(budget.resident, room // (chunk_bytes + reserved)), 1)
+    depth = min((room // resident - reserved) // chunk_bytes, _DEEPEST)
+    return Holding(each, resident, ceil_div(vectors, each), spare, depth, depth * chunk_bytes)

@@ -26,6 +26,7 @@ from rawfuse.plan.steps import (
 from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import QUAD
 
+_EXTRA = 0.8
 _SHORTEST_RUN = 256  # bytes; rows made of shorter runs would waste much of each cache line that they touch
 _MOST_CACHED_BYTES = 16 << 20  # of parameters that every group reads
 
@@ -64,21 +65,22 @@ def _one_read(
         kernel = (rows_kernel if _is_rows(grouping, result) else columns_kernel)(
             pending, grouping, after, result, target
         )
-    parts = kernel.arguments.get("parts", Divisor(1))
-    assert isinstance(parts, Divisor)
-    constants = {"REDUCTION": norm.statistic, "APPLY": norm.method, "EXCHANGE": parts.value > 1, **tracking.constants}
+    constants = {"REDUCTION": norm.statistic, "APPLY": norm.method, **tracking.constants}
     kernel = kernel.extended(
         constants, {"eps": norm.eps, **tracking.arguments}, {}, origins(*pending.chain, norm, *after)
     )
-    if parts.value == 1:
+    if not kernel.constants.get("EXCHANGE"):
         return [kernel]
 
+    parts = kernel.arguments["parts"]
+    assert isinstance(parts, Divisor)
     resident = target.sm_count * int(kernel.constants["RESIDENT"])
-    if parts.value > resident or _rereads_too_much(pending.chain + after, grouping):
+    if parts.value > resident * (int(kernel.constants["DEPTH"]) + _EXTRA) or _rereads_too_much(pending.chain + after, grouping):
         return None
-    nbytes = (1 + grouping.groups * parts.value) * PARTIAL_BYTES[norm.statistic]
+    normaliser_bytes = 4 * result.element.real.size
+    nbytes = normaliser_bytes + grouping.groups * (normaliser_bytes + parts.value * PARTIAL_BYTES[norm.statistic])
     board = Address(Scratch(nbytes))
-    kernel = kernel.extended({"PARTIAL_BYTES": PARTIAL_BYTES[norm.statistic]}, {"board": board})
+    kernel = kernel.extended({"PARTIAL_BYTES": PARTIAL_BYTES[norm.statistic]}, {"board": board, "groups": grouping.groups})
     return [Fill(board, nbytes, 0xFF), _cooperative(kernel, resident)]
 
 

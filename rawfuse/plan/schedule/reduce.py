@@ -10,7 +10,7 @@ from rawfuse.plan.schedule.grouping import Grouping
 from rawfuse.plan.schedule.staged import staged
 from rawfuse.plan.steps import Chain, Measure, Pending, Reduce, origins
 from rawfuse.plan.target import Target
-from rawfuse.plan.tiles import QUAD, SHORTEST_RAGGED_ROW, WARP, ceil_div, power_of_two, round_up, vector_width
+from rawfuse.plan.tiles import QUAD, SHORTEST_RAGGED_ROW, WARP, ceil_div, coarsely, power_of_two, round_up, vector_width
 
 _THREADS = 256
 _THREADS_WANTED_PER_SM = 4096  # a few waves, so that the last one is a small part of the work
@@ -63,7 +63,7 @@ def _launches(pending: Pending, grouping: Grouping, ending: Ending, target: Targ
     if kernel := staged(pending, grouping):
         return [kernel.extended(ending.constants, ending.arguments, ending.functions(1), ending.layers)]
 
-    teams = _teams(pending.source, grouping)
+    teams = _teams(pending.source, grouping, target)
     wanted_chunks = ceil_div(target.sm_count * _THREADS_WANTED_PER_SM, teams.per_chunk * teams.size)
     chunk_length = max(round_up(ceil_div(teams.length, wanted_chunks), teams.values_at_once), 4 * teams.values_at_once)
     chunks = ceil_div(teams.length, chunk_length)
@@ -93,19 +93,23 @@ def _launches(pending: Pending, grouping: Grouping, ending: Ending, target: Targ
     return [kernel.extended(ending.constants, ending.arguments, after, ending.layers), *finish]
 
 
-def _teams(source: Tensor, grouping: Grouping) -> _Teams:
+def _teams(source: Tensor, grouping: Grouping, target: Target) -> _Teams:
     near, far = grouping.size(grouping.near), grouping.size(grouping.far)
     if far == 1 or (near >= _SHORTEST_RUN and near % source.element.widest_vector == 0):
         return _along(source, grouping.as_rows())
     # A group in several odd runs is reduced in one direction, the longer, and its partial results in the other.
     if near > far:
         return _along(source, View(grouping.shape, grouping.far + grouping.kept, grouping.near))
-    return _across(source, grouping.as_slabs(), far, near)
+    return _across(source, grouping.as_slabs(), far, near, target)
 
 
 def _batch(source: Tensor, frame: Frame) -> int:
     doubled = frame.access(source).lanes is Lanes.unaligned  # which loads each vector as two
     return min(_BYTES_AT_ONCE // (frame.vector * source.element.size * (1 + doubled)), _MOST_AT_ONCE)
+
+
+def _even_batch(vectors: int, most: int) -> int:
+    return most if vectors > 2 * most else coarsely(ceil_div(vectors, ceil_div(vectors, most)))
 
 
 def _along(source: Tensor, view: View) -> _Teams:
@@ -118,19 +122,21 @@ def _along(source: Tensor, view: View) -> _Teams:
     vectors, most = length // frame.vector, _batch(source, frame)
     size = max(power_of_two(ceil_div(vectors, most)), fewest)
     size = _THREADS if size >= _THREADS else min(size, WARP)
-    batch = min(most, power_of_two(ceil_div(vectors, size)))
+    batch = _even_batch(ceil_div(vectors, size), most)
     constants = {"ALONG": 1, "RAGGED": frame.anchor is not None, "OVERLAP": 0}
     return _Teams(frame, view.rows, length, size, batch, size * batch * frame.vector, view.rows, constants)
 
 
-def _across(source: Tensor, view: View, length: int, parts: int) -> _Teams:
+def _across(source: Tensor, view: View, length: int, parts: int, target: Target) -> _Teams:
     cols, widest = view.cols, min(source.element.widest_vector, QUAD)
     vector = widest if cols >= WARP else vector_width(cols, widest)
     frame, across = Frame(view, vector, anywhere=cols % vector > 0), ceil_div(cols, vector)
     slabs, most = view.rows // length, _batch(source, frame)
     side_by_side = min(power_of_two(across), _ROW_SEGMENT // (vector * source.element.size))
     size = min(_THREADS // side_by_side, power_of_two(ceil_div(length, most)))
-    batch = min(most, power_of_two(ceil_div(length, size)))
+    if across >= WARP and slabs * across >= target.sm_count * _THREADS_WANTED_PER_SM // 2:
+        size = 1  # there is enough work without teams, and merging would cost as much as a short column
+    batch = _even_batch(ceil_div(length, size), most)
     constants = {"ALONG": 0, "RAGGED": 0, "OVERLAP": frame.anywhere}
     arguments: dict[str, Argument] = {"cols": cols, "vectors_across": Divisor(across)}
     return _Teams(frame, slabs * cols, length, size, batch, size * batch, slabs * across, constants, arguments, parts)

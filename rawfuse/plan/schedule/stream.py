@@ -1,66 +1,90 @@
 """The kernel of a product with few rows or few columns, which is bound by reading its other operand."""
 
+from dataclasses import dataclass, replace
+
+from rawfuse.layers.arrays import Shape
 from rawfuse.plan.addressing import Frame, View
+from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Divisor, Function, Kernel, reading
-from rawfuse.plan.memory import Tensor
+from rawfuse.plan.memory import Stored, Tensor
 from rawfuse.plan.steps import Chain, Pending, Product, origins
 from rawfuse.plan.target import Target
-from rawfuse.plan.tiles import QUAD, WARP, ceil_div, power_of_two, round_up, vector_width
+from rawfuse.plan.tiles import WARP, ceil_div, power_of_two, round_up
 
 _WARPS = 8
-_MOST_FEW = 16
-_SHALLOWEST = 128  # for few columns; below it a warp would have lanes to spare on each of many rows
+_SHALLOWEST = 128  # for few columns; below it, most of the work would be adding up and storing
 _MOST_SLICES = 64  # they are added one after another
-_SHORTEST_SLICE = 16384
-_EACH = {1: 2, 2: 4, 4: 4, 8: 4, 16: 4}
-_DEEP = {1: 8, 2: 8, 4: 4, 8: 2, 16: 1}
-_LOADS = {1: 8, 2: 8, 4: 8, 8: 8, 16: 4}
-_RESIDENT = {1: 4, 2: 3, 4: 2, 8: 2, 16: 2}
+_SHORTEST_SLICE = 4096
+
+
+@dataclass(frozen=True)
+class _Warps:
+    """kernels/stream.cu explains these. Warps that are not deep share the few rows in L1."""
+
+    few: int
+    each: int
+    batch: int
+    deep: int
+    resident: int
+    tensor_cores: bool = False
+
+    def run(self, vector: int) -> int:
+        return self.batch * vector * (4 if self.tensor_cores else WARP)
+
+
+_PLAIN = (_Warps(1, 2, 4, 8, 3), _Warps(2, 4, 2, 8, 3), _Warps(4, 4, 2, 4, 2), _Warps(8, 4, 1, 2, 2))
+_ON_TENSOR_CORES = (_Warps(8, 16, 4, 8, 2, True), _Warps(16, 32, 2, 8, 2, True))
+_MOST_PLAIN = 4
 
 
 class Streaming:
-    """How kernels/stream.cu shares out a product."""
+    """How kernels/stream.cu shares out a product, if it `applies`."""
 
     def __init__(self, pending: Pending, product: Product, target: Target) -> None:
-        self._pending, self._product = pending, product
+        self._pending, self._product, self._vector = pending, product, product.element.widest_vector
         self._rows, (self._cols, self._depth) = View.last_axis(pending.shape).rows, product.weight.shape
-        self._few_inputs = self._rows <= _MOST_FEW or self._cols > _MOST_FEW
+        has_tf32 = target.capability >= 80 and product.element is not Element.float64
+        choices = (*(each for each in _PLAIN if each.few <= _MOST_PLAIN), *_ON_TENSOR_CORES) if has_tf32 else _PLAIN
+        self._few_inputs = self._rows <= choices[-1].few
         few, many = (self._rows, self._cols) if self._few_inputs else (self._cols, self._rows)
-        most = _MOST_FEW * 4 // product.element.real.size
-        self.applies = few <= most and (self._few_inputs or self._depth >= _SHALLOWEST)
+        self.applies = self._few_inputs or (few <= choices[-1].few and self._depth >= _SHALLOWEST)
 
-        self._few = min(power_of_two(few), 16)
-        widest = product.element.widest_vector if self._few <= 2 else min(product.element.widest_vector, QUAD)
-        self._vector = widest if self._depth >= widest else vector_width(self._depth, widest)
-        self._each = _EACH[self._few]
-        self._batch = max(_LOADS[self._few] // self._each, 1)
-        # Warps of a block that work side by side share the few rows in L1. Those that share K end at the same time.
-        deepest = min(power_of_two(self._depth // (WARP * self._vector * self._batch) + 1) // 2 or 1, _WARPS)
-        unfilled = ceil_div(many, self._each * _WARPS) < target.sm_count
-        self._deep = deepest if unfilled else min(deepest, _DEEP[self._few])
-        self._blocks = ceil_div(many, self._each * _WARPS // self._deep)
-        slices = max(1, min(2 * target.sm_count // self._blocks, self._depth // _SHORTEST_SLICE, _MOST_SLICES))
-        self._slice_depth = round_up(ceil_div(self._depth, slices), self._deep * WARP * self._vector * self._batch)
+        warps = next((each for each in choices if few <= each.few), choices[-1])
+        runs = self._depth // warps.run(self._vector)
+        # Sharing K makes more blocks, which end closer together, but each warp has its own sums to add up.
+        filled = ceil_div(many, warps.each * _WARPS) >= target.sm_count
+        deep = min(warps.deep, runs // (8 if warps.tensor_cores else 2)) if filled else min(_WARPS, runs)
+        self._warps = warps = replace(warps, deep=power_of_two(deep + 1) // 2 or 1)
+        self._blocks = ceil_div(many, warps.each * _WARPS // warps.deep)
+        slices = max(1, min(target.sm_count // self._blocks, self._depth // _SHORTEST_SLICE, _MOST_SLICES))
+        self._slice_depth = round_up(ceil_div(self._depth, slices), warps.deep * warps.run(self._vector))
         self.slices = ceil_div(self._depth, self._slice_depth)
 
     def kernel(self, after: Chain, result: Tensor) -> Kernel:
-        pending, product, weight = self._pending, self._product, self._product.weights
+        pending, product, warps, padding = self._pending, self._product, self._warps, -self._depth % self._vector
+        stored = Stored(product.weight, product.element, padding=padding)
+        weight = Tensor(stored, product.weight.shape, (self._depth + padding, 1), product.element)
+        split_weight = product.element is Element.float32
+        split_input = pending.source.element is Element.float32 or bool(pending.chain)
 
-        def along_depth(shape: tuple[int, ...]) -> Frame:
-            return Frame(View.last_axis(shape), self._vector, anywhere=self._depth % self._vector > 0)
+        def along_depth(shape: Shape) -> Frame:
+            return Frame(View.last_axis(shape), self._vector)
 
         return Kernel(
             "stream",
             blocks=self._blocks * self.slices,
             threads=_WARPS * WARP,
             constants={
-                "FEW": self._few,
+                "FEW": warps.few,
                 "FEW_INPUTS": self._few_inputs,
-                "EACH": self._each,
-                "DEEP": self._deep,
+                "EACH": warps.each,
+                "DEEP": warps.deep,
                 "VECTOR": self._vector,
-                "BATCH": self._batch,
-                "RESIDENT": _RESIDENT[self._few],
+                "BATCH": warps.batch,
+                "RESIDENT": warps.resident,
+                "TENSOR_CORES": warps.tensor_cores,
+                "SPLIT_FEW": split_input if self._few_inputs else split_weight,
+                "SPLIT_MANY": split_weight if self._few_inputs else split_input,
                 "SPLIT_DEPTH": self.slices > 1,
             },
             arguments={
