@@ -23,6 +23,13 @@ template <class A> constexpr bool SAME<A, A> = true;
 template <class T> DEV constexpr T least(T a, T b) { return a < b ? a : b; }
 template <class T> DEV constexpr T ceil_div(T a, T b) { return (a + b - 1) / b; }
 
+// The same value, which the compiler takes for a new one. So it computes what follows from it again, rather than keep
+// earlier results in registers.
+DEV u32 afresh(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 // Divides by multiplying. The dividend's top bit must be clear.
 struct Divisor { Index value, magic, shift; };
 DEV Index operator/(Index n, const Divisor& d) { return (high_product(n, d.magic) + n) >> d.shift; }

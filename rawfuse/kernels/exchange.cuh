@@ -4,33 +4,40 @@
 
 // No posted word is all ones, so each is its own flag and needs no fence. Such a word is NaN, and stays NaN.
 template <class T> DEV void post(T* entry, T value) {
-  u64 words[sizeof(T) / 8];
-  memcpy(words, &value, sizeof value);
+  auto words = __builtin_bit_cast(Vec<sizeof(T) / 8, u64>, value);
 #pragma unroll
   for (int i = 0; i < sizeof(T) / 8; i += 2)
     asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};"
                  ::"l"(reinterpret_cast<u64*>(entry) + i), "l"(least(words[i], ~1ull)), "l"(least(words[i + 1], ~1ull)));
 }
 
-template <class T> DEV T await(const T* entry) {
+// What was last seen of an entry.
+template <class T> struct Entry {
   static_assert(sizeof(T) % 16 == 0);
-  u64 words[sizeof(T) / 8];
-  for (bool posted = false; !posted;) {
-    posted = true;
+  Vec<sizeof(T) / 8, u64> words;
+
+  DEV void forget() { words[0] = ~0ull; }
+
+  DEV void peek(const T* entry) {
 #pragma unroll
-    for (int i = 0; i < sizeof(T) / 8; i += 2) {
+    for (int i = 0; i < sizeof(T) / 8; i += 2)
       asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];"
                    : "=l"(words[i]), "=l"(words[i + 1]) : "l"(reinterpret_cast<const u64*>(entry) + i));
-      posted &= (words[i] != ~0ull) & (words[i + 1] != ~0ull);
+  }
+
+  DEV T await(const T* entry) {
+    for (;; peek(entry)) {
+      bool posted = true;
+#pragma unroll
+      for (u64 word : words.lanes) posted &= word != ~0ull;
+      if (posted) return __builtin_bit_cast(T, words);
     }
   }
-  T value;
-  memcpy(&value, words, sizeof value);
-  return value;
-}
+};
 
 struct Board {
   static_assert(sizeof(REDUCTION) <= PARTIAL_BYTES);
+  static constexpr int TEAMS = THREADS / BOARD_TEAM, AT_ONCE = BOARD_AT_ONCE;
   const Args& args;
 
   // The number of the next chunk that no block has taken. Only the block's first thread gets it.
@@ -42,20 +49,30 @@ struct Board {
     return reinterpret_cast<REDUCTION*>(normaliser(args.groups)) + (size_t(group) * args.parts.value + part);
   }
 
-  // Merges the partial results of some groups that have the same parts, and posts their Normalisers. The blocks with
-  // the last parts do it, since they have least to wait for, with a team of BOARD_TEAM threads for each group.
-  DEV void settle(Index first_group, Index groups, Index part) const {
-    constexpr int TEAMS = THREADS / BOARD_TEAM, TOGETHER = BOARD_TEAM < 32 ? 32 : BOARD_TEAM;
-    Index member = threadIdx.x % BOARD_TEAM, neighbour = threadIdx.x % TOGETHER / BOARD_TEAM;
-    Index done = (args.parts.value - 1 - part) * TEAMS + threadIdx.x / BOARD_TEAM - neighbour;
-    for (; done < groups; done += args.parts.value * TEAMS) {
-      Index group = first_group + done + neighbour;
-      bool live = done + neighbour < groups;
+  // The blocks with the last parts of some groups publish their Normalisers, since they have least to wait for.
+  // Each takes TEAMS groups, and more if there are too few parts.
+  template <class Chunk> DEV Index first_to_publish(const Chunk& chunk) const {
+    return (args.parts.value - 1 - chunk.part) * TEAMS;
+  }
+
+  template <class Chunk> DEV bool publishes(const Chunk& chunk) const { return first_to_publish(chunk) < chunk.groups; }
+
+  template <class Chunk> DEV void publish(const Chunk& chunk) const {
+    Index parts = args.parts.value, member = threadIdx.x % BOARD_TEAM;
+    for (Index done = first_to_publish(chunk); done < chunk.groups; done += parts * TEAMS) {
+      Index own = done + threadIdx.x / BOARD_TEAM, group = chunk.first_group + own;
       REDUCTION total = REDUCTION::none();
-      for (Index other = member; live && other < args.parts.value; other += BOARD_TEAM)
-        total = REDUCTION::merge(total, await(partial(group, other)));
+      for (Index part = member; own < chunk.groups && part < parts; part += AT_ONCE * BOARD_TEAM) {
+        auto entry = [&](int i) { return partial(group, least(part + i * BOARD_TEAM, parts - 1)); };
+        Entry<REDUCTION> seen[AT_ONCE];
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; ++i) seen[i].peek(entry(i));
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; ++i)
+          if (part + i * BOARD_TEAM < parts) total = REDUCTION::merge(total, seen[i].await(entry(i)));
+      }
       total = Team<BOARD_TEAM>::merge(total);
-      if (live && member == 0) post(normaliser(group), total.normaliser(args.eps)), track(args, total, group);
+      if (own < chunk.groups && member == 0) post(normaliser(group), total.normaliser(args.eps)), track(args, total, group);
     }
   }
 };

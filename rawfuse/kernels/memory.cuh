@@ -13,7 +13,7 @@ template <int BYTES> DEV void load_unit(u32* w, const char* at) {
 DEV u32 choose(bool condition, u32 yes, u32 no) { return condition ? yes : no; }
 
 // Unless ALIGNED, this loads the aligned units that the vector touches, and shifts it out of them.
-template <int V, bool ALIGNED = true, class T> DEV auto load(const T* base, Index offset = 0) {
+template <int V, bool ALIGNED = true, class T> DEV Packed<V, T> load_packed(const T* base, Index offset = 0) {
   constexpr int BYTES = Packed<V, T>::BYTES, WORDS = Packed<V, T>::WORDS, UNIT = least(BYTES, 16);
   constexpr bool SHIFTED = !ALIGNED && V > 1;
   u32 skew = SHIFTED ? (u32(size_t(base)) + u32(offset) * u32(sizeof(T))) % UNIT : 0, words[WORDS + UNIT / 4];
@@ -32,7 +32,11 @@ template <int V, bool ALIGNED = true, class T> DEV auto load(const T* base, Inde
     if constexpr (SHIFTED && sizeof(T) == 2) return __funnelshift_r(words[i], words[i + 1], 8 * skew);
     else return words[i];
   };
-  return Packed<V, T>{by_lane<WORDS>(word)}.unpack();
+  return {by_lane<WORDS>(word)};
+}
+
+template <int V, bool ALIGNED = true, class T> DEV auto load(const T* base, Index offset = 0) {
+  return load_packed<V, ALIGNED>(base, offset).unpack();
 }
 
 template <class T, int V, class From> DEV void store(T* at, Vec<V, From> v) {

@@ -1,110 +1,101 @@
-// result = after(normalise(before(source))), reading each value once. A chunk of the array goes into registers, HELD
-// vectors a thread, and stays on the chip until the statistics of its groups are known. A Chunk has
+// result = after(normalise(before(source))). A chunk of the array goes into registers (held.cuh), and stays on the
+// chip until the statistics of its groups are known. A Chunk has
 //   first_group, groups, part   which groups it has, and which part of each
 //   group(lane), leads(lane)    which of those a lane is in, and whether this thread speaks for it
-//   read(held)                  loads the values, and gives each lane's statistic
+//   read(held)                  loads the values
+//   measure(held)               gives each lane's statistic
 //   write(held, normalisers)    stores the results
+#include "held.cuh"
 #include "tracking.cuh"
 #if EXCHANGE
 #include "exchange.cuh"
-#elif CLUSTER
-#include "cluster.cuh"
 #endif
 
-using Vector = Vec<VECTOR>;
-
-constexpr bool IN_PARTS = EXCHANGE || CLUSTER;
-
-#if CLUSTER
-#define NORMALISE_BOUNDS __launch_bounds__(THREADS, RESIDENT) __cluster_dims__(CLUSTER)
-#else
-#define NORMALISE_BOUNDS __launch_bounds__(THREADS, RESIDENT)
-#endif
-
-#if !EXCHANGE && !CLUSTER
+#if GIVEN
+// Groups outgrow the chip, and an earlier kernel has measured them.
 template <class Chunk> DEV void normalise(const Args& args) {
-  Vector held[HELD];
   Chunk chunk(args, blockIdx.x);
-  auto measured = chunk.read(held);
+  Held held;
+  chunk.read(held);
   chunk.write(held, by_lane<Chunk::LANES>([&](int i) {
-    if (chunk.leads(i)) track(args, measured[i], chunk.first_group + chunk.group(i));
-    return measured[i].normaliser(args.eps);
+    auto field = [&](const Real* fields) { return value_at(fields, chunk.first_group + chunk.group(i)); };
+    return Normaliser{field(args.scale), field(args.centre), field(args.gain), field(args.offset)};
   }));
 }
-#elif CLUSTER
-// A group is in a few chunks, which are a cluster. Each block merges all their partial results for itself.
+
+#elif !EXCHANGE
+// A chunk has whole groups.
 template <class Chunk> DEV void normalise(const Args& args) {
-  constexpr int SETTLERS = CLUSTER > 4 ? 8 : CLUSTER > 2 ? 4 : 2;
-  __shared__ REDUCTION partials[Chunk::MOST_GROUPS];
-  __shared__ Normaliser normalisers[Chunk::MOST_GROUPS];
-  Vector held[HELD];
   Chunk chunk(args, blockIdx.x);
-  auto measured = chunk.read(held);
+  Held held;
+  chunk.read(held);
+  auto measured = chunk.measure(held);
+  chunk.write(held, each([&](auto statistic) { return statistic.normaliser(args.eps); }, measured));
 #pragma unroll
   for (int i = 0; i < Chunk::LANES; ++i)
-    if (chunk.leads(i)) partials[chunk.group(i)] = measured[i];
-  __syncwarp();
-  arrive_at_cluster(), wait_for_cluster();
-
-  u32 member = threadIdx.x % SETTLERS;
-  for (Index done = threadIdx.x / 32 * 32 / SETTLERS; done < chunk.groups; done += THREADS / SETTLERS) {
-    Index group = done + threadIdx.x % 32 / SETTLERS;
-    bool live = group < chunk.groups;
-    REDUCTION total = live && member < CLUSTER ? of_block(member, partials[group]) : REDUCTION::none();
-    total = Team<SETTLERS>::merge(total);
-    if (!live || member != 0) continue;
-    normalisers[group] = total.normaliser(args.eps);
-    if (chunk.part == 0) track(args, total, chunk.first_group + group);
-  }
-  __syncthreads();
-  arrive_at_cluster();
-  chunk.write(held, by_lane<Chunk::LANES>([&](int i) { return normalisers[chunk.group(i)]; }));
-  wait_for_cluster();  // others may still be reading this block's memory
+    if (chunk.leads(i)) track(args, measured[i], chunk.first_group + chunk.group(i));
 }
+
 #else
-// A group is in many chunks. Rather than wait for the others, a block parks its chunk in shared memory, as SPARE
-// values, and reads DEPTH more before it writes that one. Chunks are taken in order, and a block posts each before it
-// waits for anything, so every group is completed as long as all blocks are running: the launch is cooperative.
+// A group is in several chunks. Rather than wait for the others, a block parks its chunk in shared memory, and reads
+// DEPTH more before it writes that one.
+//
+// No block waits for ever, as long as all are running, which a cooperative launch ensures. Chunks are taken in order,
+// and posted before any wait. Publishing can wait for chunks that are yet to be taken, so it comes before taking one.
 template <class Chunk> DEV void normalise(const Args& args) {
-  using Spare = Packed<VECTOR, SPARE>;
-  extern __shared__ Spare spares[];
+  extern __shared__ Held::Kept parking[];
   __shared__ Normaliser normalisers[Chunk::MOST_GROUPS];
   Board board = {args};
-  Vector held[HELD] = {};
+  Held held = {};
   Vec<DEPTH, Index> parked = splat<DEPTH>(args.chunks);  // oldest first; any number from `chunks` on is no chunk
 
   Index taken = board.take();
   for (u32 slot = 0;; slot = (slot + 1) % DEPTH) {
     Index newest = first_of_block(taken), oldest = parked[0];
+    bool any_left = newest < args.chunks;
+#pragma unroll
+    for (int i = 0; i < DEPTH; ++i) {
+      any_left |= parked[i] < args.chunks;
+      parked[i] = i + 1 < DEPTH ? parked[i + 1] : newest;
+    }
+    if (!any_left) return;
+
+    // The oldest chunk's Normalisers are usually posted by now, and then they arrive while the newest is read.
+    Entry<Normaliser> early = {};
+    if (Chunk chunk(args, oldest); oldest < args.chunks && threadIdx.x < chunk.groups)
+      early.peek(board.normaliser(chunk.first_group + threadIdx.x));
+
+    bool publishes = false;
     if (newest < args.chunks) {
       Chunk chunk(args, newest);
-      auto measured = chunk.read(held);
+      chunk.read(held);
+      auto measured = chunk.measure(held);
 #pragma unroll
       for (int i = 0; i < Chunk::LANES; ++i)
         if (chunk.leads(i)) post<REDUCTION>(board.partial(chunk.first_group + chunk.group(i), chunk.part), measured[i]);
       __syncwarp();  // or a thread that waits could hold up one that has yet to post
-      board.settle(chunk.first_group, chunk.groups, chunk.part);
+      publishes = board.publishes(chunk);
+      // Publishing is best left until the other parts are in, but not if this block is about to wait for it.
+      if (publishes && oldest / args.parts == newest / args.parts) board.publish(chunk), publishes = false;
     }
 
-    bool any_left = newest < args.chunks;
-#pragma unroll
-    for (int i = 0; i < DEPTH; ++i) any_left |= parked[i] < args.chunks, parked[i] = i + 1 < DEPTH ? parked[i + 1] : newest;
-    if (!any_left) return;
-#pragma unroll
-    for (int i = 0; i < HELD; ++i) {
-      Spare &spare = spares[(slot * HELD + i) * THREADS + threadIdx.x], earlier = spare;
-      spare = Spare::of(held[i]), held[i] = earlier.unpack();
+    if (oldest < args.chunks) {
+      Chunk chunk(args, oldest);
+      for (Index i = threadIdx.x; i < chunk.groups; i += THREADS, early.forget())
+        normalisers[i] = early.await(board.normaliser(chunk.first_group + i));
+      __syncthreads();
     }
-
-    if (oldest >= args.chunks) {
+    if (!publishes) taken = board.take();
+    held.swap(parking + slot * HELD * THREADS);
+    if (oldest < args.chunks) {
+      Chunk chunk(args, oldest);
+      chunk.write(held, by_lane<Chunk::LANES>([&](int i) { return normalisers[chunk.group(i)]; }));
+    }
+    if (publishes) {
+      board.publish(Chunk(args, newest));
+      __syncthreads();
       taken = board.take();
-      continue;
     }
-    Chunk chunk(args, oldest);
-    for (Index i = threadIdx.x; i < chunk.groups; i += THREADS) normalisers[i] = await(board.normaliser(chunk.first_group + i));
-    __syncthreads();
-    taken = board.take();
-    chunk.write(held, by_lane<Chunk::LANES>([&](int i) { return normalisers[chunk.group(i)]; }));
   }
 }
 #endif

@@ -8,6 +8,7 @@
 #include "normalise.cuh"
 
 constexpr int SLOTS = ceil_div(TILE_COLS + (RAGGED ? VECTOR - 1 : 0), VECTOR);
+constexpr bool IN_PARTS = EXCHANGE || GIVEN;
 static_assert(MEMBERS * SLOTS <= THREADS);
 
 struct ColumnChunk : Columns {
@@ -37,32 +38,33 @@ struct ColumnChunk : Columns {
     first_col = left + (col < cols ? col : -overhang);
   }
 
-  // Formulas also run on the vectors past `count`, in a valid row, so that they need no branch.
   DEV Index row(int i) const { return first_row + (i < count ? i * MEMBERS : 0); }
 
-  DEV auto read(Vector (&held)[HELD]) const {
-#pragma unroll
-    for (int i = 0; i < HELD; ++i) held[i] = i < count ? source<VECTOR>(args, first_row + i * MEMBERS, first_col) : Vector{};
-#pragma unroll
-    for (int i = 0; i < HELD; ++i) held[i] = before(held[i], args, row(i), first_col);
-    return REDUCTION::of(group_of(Columns(*this), first_of(held, count), held[0], rows * least(cols, GROUP_COLS)));
+  DEV void read(Held& held) const {
+    held.read(args, [&](int i) { return row(i); }, [&](int) { return first_col; });
   }
 
-  DEV void write(const Vector (&held)[HELD], Vec<VECTOR, Normaliser> normalisers) const {
+  DEV auto measure(const Held& held) const {
+    return REDUCTION::of(group_of(Columns(*this), held.first(count), held[0], rows * least(cols, GROUP_COLS)));
+  }
+
+  DEV void write(const Held& held, Vec<VECTOR, Normaliser> normalisers) const {
+    Index top = first_row + afresh(0);
+    auto finish = [&](Vector v, int i) {
+      v = each([](Real x, Normaliser normaliser) { return normaliser.APPLY(x); }, v, normalisers);
+      return after(v, args, top + (i < count ? i * MEMBERS : 0), first_col);
+    };
     bool whole = !RAGGED || (inside(0) && inside(VECTOR - 1));
-#pragma unroll
-    for (int i = 0; i < HELD; ++i) {
-      Vector v = each([](Real x, Normaliser normaliser) { return normaliser.APPLY(x); }, held[i], normalisers);
-      v = after(v, args, row(i), first_col);
-      auto at = result_at(args, first_row + i * MEMBERS, first_col);
-      if (i < count && whole) store(at, v);
+    held.drain(count, finish, [&](Vector v, int i) {
+      auto at = result_at(args, top + i * MEMBERS, first_col);
+      if (whole) store(at, v);
 #pragma unroll
       for (int lane = 0; lane < VECTOR; ++lane)
-        if (i < count && !whole && inside(lane)) store(at + lane, splat<1>(v[lane]));
-    }
+        if (!whole && inside(lane)) store(at + lane, splat<1>(v[lane]));
+    });
   }
 };
 
-extern "C" __global__ void NORMALISE_BOUNDS normalise_columns(const __grid_constant__ Args args) {
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) normalise_columns(const __grid_constant__ Args args) {
   normalise<ColumnChunk>(args);
 }

@@ -142,8 +142,7 @@ DEV void multiply_tiles(Shared& shared, const Args& args) {
 DEV void finish_tiles(Shared& shared, const Args& args, int thread) {
   u32 tile_parity = 0;
   for (Index number = blockIdx.x; number < args.tasks; number += gridDim.x, tile_parity ^= 1) {
-    // Hides `thread`, or what each phase derives from it would stay in registers through all the others.
-    asm volatile("" : "+r"(thread));
+    thread = afresh(thread);  // or what each phase derives from it would stay in registers through all the others
     Tile tile = tile_at(shared, args, number);
     shared.tile_filled.wait(tile_parity);
     if (!SPLIT_DEPTH && !__all_sync(~0u, shared.settled[thread % 8])) {

@@ -1,20 +1,19 @@
 """The kernel of a norm whose groups lie side by side, and the shape of its tiles."""
 
-import itertools
 import math
 from dataclasses import dataclass, replace
 
 from rawfuse.plan.addressing import Frame
-from rawfuse.plan.launches import Divisor, Function, Kernel, reading
+from rawfuse.plan.launches import Divisor, Kernel
 from rawfuse.plan.memory import Tensor
-from rawfuse.plan.schedule import holding
 from rawfuse.plan.schedule.grouping import Grouping
+from rawfuse.plan.schedule.holding import Holding, Keeping
 from rawfuse.plan.steps import Chain, Pending
 from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import QUAD, WARP, ceil_div, power_of_two, round_up, vector_width
 
 # Threads in a block, bytes in a tile's row, and blocks in a cluster. Wide rows suit memory, and small teams wait least.
-_IN_REGISTERS = ((256, 256, 1), (384, 256, 1), (256, 256, 8), (256, 128, 8), (384, 128, 8))
+_IN_REGISTERS = ((256, 256), (384, 256))
 _PARKED_SEGMENTS = (256, 128)
 _EASY_LOAD = 0.5
 _SECTOR_BYTES = 32
@@ -70,66 +69,61 @@ class _Slab:
         return _Tile(groups, group_cols, ceil_div(width, group_cols), ragged, slots, members)
 
 
-def columns_kernel(pending: Pending, grouping: Grouping, after: Chain, result: Tensor, target: Target) -> Kernel:
-    view, element = grouping.as_slabs(), result.element
+def columns_kernel(
+    pending: Pending, grouping: Grouping, after: Chain, result: Tensor, target: Target, given: bool = False
+) -> Kernel:
+    """With `given`, the kernel is the second of two reads."""
+    view, vector = grouping.as_slabs(), min(result.element.widest_vector, QUAD)
     length, across, width = map(grouping.size, (grouping.far, grouping.beside, grouping.near))
-    vector = min(element.widest_vector, QUAD)
     if view.cols < 4 * vector or length < 2 * vector or not grouping.exact:
         vector = vector_width(view.cols, vector)
+    slab, ragged_frame = _Slab(length, across, width, vector, result.element.size), Frame(view, vector, anchor=result, overhang=True)
+    keeping = Keeping.of(pending, ragged_frame)
+    tile, holding = _second_read(slab, keeping) if given else _one_read(slab, keeping, target)
 
-    tile, held = _choose(pending, _Slab(length, across, width, vector, element.size), target)
-    threads, tiles_across = tile.threads, ceil_div(across, tile.groups)
-    chunks = grouping.size(grouping.outer) * tiles_across * held.parts
-    frame = Frame(view, vector, anchor=result if tile.ragged else None, overhang=tile.ragged)
-    return Kernel(
-        "normalise_columns",
-        blocks=chunks,
-        threads=threads,
-        constants={
-            "VECTOR": vector,
+    tiles_across = ceil_div(across, tile.groups)
+    chunks = grouping.size(grouping.outer) * tiles_across * holding.parts
+    frame = ragged_frame if tile.ragged else Frame(view, vector)
+    kernel = holding.kernel("normalise_columns", tile.groups, pending, after, result, frame)
+    return replace(kernel, blocks=chunks).extended(
+        {
             "TILE_COLS": tile.cols,
             "GROUP_COLS": tile.group_cols,
             "MEMBERS": tile.members,
-            "CREW": min(power_of_two(threads // tile.groups + 1) // 2 or 1, WARP),
-            "BOARD_TEAM": 4 if held.parts <= 16 else WARP,
+            "CREW": min(power_of_two(tile.threads // tile.groups + 1) // 2 or 1, WARP),
             "RAGGED": tile.ragged,
-            **held.constants,
+            "GIVEN": given,
         },
-        arguments={
+        {
             "length": length,
             "width": width,
             "groups_across": across,
             "tiles_across": Divisor(tiles_across),
             "col_parts": Divisor(tile.col_parts),
             "chunks": chunks,
-            **held.arguments,
         },
-        functions={
-            **reading(pending, frame),
-            "after": Function(after, frame),
-            "result_at": Function(result, frame, locates=True),
-        },
-        shared_bytes=held.shared_bytes,
     )
 
 
-def _choose(pending: Pending, slab: _Slab, target: Target) -> tuple[_Tile, holding.Holding]:
-    real = pending.source.element.real
-    each = holding.REGISTER_BYTES // max(slab.vector * real.size, 8)
-    for threads, segment, cluster in _IN_REGISTERS:
-        tile = slab.tile(segment, each, threads)
-        vectors = ceil_div(slab.length, tile.members)
-        held = holding.in_registers(vectors, tile.threads, ceil_div(vectors, each), roomy=True)
-        if held.parts * tile.col_parts <= min(cluster, holding.largest_cluster(target)):
-            return tile, replace(held, parts=held.parts * tile.col_parts)
+def _one_read(slab: _Slab, keeping: Keeping, target: Target) -> tuple[_Tile, Holding]:
+    for threads, segment in _IN_REGISTERS:
+        tile = slab.tile(segment, keeping.most(), threads)
+        if tile.col_parts == 1 and (vectors := ceil_div(slab.length, tile.members)) <= keeping.most():
+            return tile, Holding.in_registers(keeping, tile.threads, vectors, roomy=True)
 
-    for segment, budget in itertools.product(_PARKED_SEGMENTS, holding.BUDGETS):
-        tile = slab.tile(segment, budget.register_bytes // max(slab.vector * real.size, 8), budget.threads)
+    for segment in _PARKED_SEGMENTS:
+        tile = slab.tile(segment, keeping.most(keeping.budget.register_bytes), keeping.budget.threads)
         # The table, the totals and the first values of kernels/columns.cuh, and the normalisers.
-        reserved = (2 * tile.members * (tile.cols | 1) + 7 * tile.groups + 16) * real.size
-        vectors = ceil_div(slab.length, tile.members)
-        held = holding.parked(vectors, slab.vector, tile.threads, budget, pending, reserved, target)
-        held = replace(held, parts=held.parts * tile.col_parts)
-        if held.load(target) <= _EASY_LOAD:
+        reserved = (2 * tile.members * (tile.cols | 1) + 7 * tile.groups + 128) * keeping.element.real.size
+        holding = Holding.parked(keeping, tile.threads, ceil_div(slab.length, tile.members), reserved, target)
+        holding = replace(holding, parts=holding.parts * tile.col_parts)
+        if holding.load(target) <= _EASY_LOAD:
             break
-    return tile, held
+    return tile, holding
+
+
+def _second_read(slab: _Slab, keeping: Keeping) -> tuple[_Tile, Holding]:
+    threads, each = 256, keeping.most()
+    tile = slab.tile(threads * keeping.nbytes, each, threads)
+    holding = Holding.in_registers(keeping, tile.threads, each, roomy=True)
+    return tile, replace(holding, parts=ceil_div(slab.length, tile.members * each) * tile.col_parts)

@@ -26,6 +26,7 @@ from rawfuse.plan.steps import (
 from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import QUAD
 
+_GIVEN = False
 _EXTRA = 0.8
 _SHORTEST_RUN = 256  # bytes; rows made of shorter runs would waste much of each cache line that they touch
 _MOST_CACHED_BYTES = 16 << 20  # of parameters that every group reads
@@ -43,7 +44,12 @@ def schedule_norm(pending: Pending, norm: Normalise, after: Chain, result: Tenso
     launches = _one_read(pending, norm, after, result, grouping, tracking, target)
     if launches is None:
         measure = Measure.of(norm, pending.shape, result.element.real, grouping.kept)
-        second = schedule_map(replace(pending, chain=(*pending.chain, measure.second_half, *after)), result)
+        if _is_rows(grouping, result) or not (grouping.outer or _GIVEN):
+            second = schedule_map(replace(pending, chain=(*pending.chain, measure.second_half, *after)), result)
+        else:  # each sample has its own normalisers, which a map would load for every value
+            second = columns_kernel(pending, grouping, after, result, target, given=True)
+            constants = {"REDUCTION": norm.statistic, "APPLY": norm.method}
+            second = second.extended(constants, dict(measure.normaliser), {}, origins(*pending.chain, norm, *after))
         launches = [*schedule_measure(pending, measure, target, tracking), second]
     return launches + averaging
 

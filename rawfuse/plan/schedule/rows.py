@@ -1,10 +1,12 @@
 """The kernel of a norm whose groups are rows, by how much of the chip one row needs."""
 
+from dataclasses import replace
+
 from rawfuse.plan.addressing import Frame, Lanes
-from rawfuse.plan.launches import Function, Kernel, reading
+from rawfuse.plan.launches import Kernel
 from rawfuse.plan.memory import Tensor
-from rawfuse.plan.schedule import holding
 from rawfuse.plan.schedule.grouping import Grouping
+from rawfuse.plan.schedule.holding import Holding, Keeping
 from rawfuse.plan.steps import Chain, Pending, tensors
 from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import (
@@ -20,58 +22,38 @@ from rawfuse.plan.tiles import (
 )
 
 _LARGEST_TEAM = 512
-_CLUSTER_TEAM = 256
-_LARGEST_CLUSTER_TEAM = 384
 _SHARED_BYTES_RESERVED = 512
-_EASY_LOAD = 0.4
-_SLACK = 1.25
+_FEW_VALUES = 256
 
 
 def rows_kernel(pending: Pending, grouping: Grouping, after: Chain, result: Tensor, target: Target) -> Kernel:
     frame = _frame(grouping, pending.chain + after, result)
-    view, vector = frame.view, frame.vector
-    team, held = _team(pending, frame, follows_batch=bool(grouping.far), target=target)
-    threads, chunks = block_for(team), view.rows * held.parts
-    return Kernel(
-        "normalise_rows",
-        blocks=ceil_div(chunks * team, threads),
-        threads=threads,
-        constants={"VECTOR": vector, "TEAM": team, "RAGGED": frame.anchor is not None, "BOARD_TEAM": threads, **held.constants},
-        arguments={"length": view.cols, "chunks": chunks, **held.arguments},
-        functions={
-            **reading(pending, frame),
-            "after": Function(after, frame),
-            "result_at": Function(result, frame, locates=True),
-        },
-        shared_bytes=held.shared_bytes,
+    team, holding = _team(Keeping.of(pending, frame), frame, follows_batch=bool(grouping.far), target=target)
+    chunks = frame.view.rows * holding.parts
+    kernel = holding.kernel("normalise_rows", 1, pending, after, result, frame)
+    return replace(kernel, blocks=ceil_div(chunks * team, holding.threads)).extended(
+        {"TEAM": team, "RAGGED": frame.anchor is not None}, {"length": frame.view.cols, "chunks": chunks}
     )
 
 
-def _team(pending: Pending, frame: Frame, follows_batch: bool, target: Target) -> tuple[int, holding.Holding]:
+def _team(keeping: Keeping, frame: Frame, follows_batch: bool, target: Target) -> tuple[int, Holding]:
     """How many threads take a row or a part of one, and what they hold."""
-    vector, vectors = frame.vector, frame.view.cols // frame.vector
-    each = holding.REGISTER_BYTES // (vector * pending.source.element.real.size)
+    vector, vectors, each = frame.vector, frame.view.cols // frame.vector, keeping.most()
+    if vectors > _LARGEST_TEAM * each:
+        team = keeping.budget.threads
+        return team, Holding.parked(keeping, team, ceil_div(vectors, team), _SHARED_BYTES_RESERVED, target)
+
     if vectors <= WARP * each:
-        team = team_for(vectors * vector, vector, each * vector // (2 if vectors < 8 * each else 1))
+        # A short row gets more threads than it needs, so that a warp's loads cover whole cache lines.
+        team = team_for(vectors * vector, vector, 16 if frame.view.cols < _FEW_VALUES else each * vector)
         team = max(team, 2 * vector if frame.anchor else 1)
-        return team, holding.in_registers(ceil_div(vectors, team), block_for(team))
-
-    # A little more than `each` is better than a warp, or a block, that is half empty.
-    fewest, cluster = ceil_div(vectors, int(each * _SLACK)), holding.largest_cluster(target)
-    if vectors <= _LARGEST_TEAM * each or fewest <= _LARGEST_CLUSTER_TEAM * cluster:
-        parts = 1 if vectors <= _LARGEST_TEAM * each else min(ceil_div(fewest, _CLUSTER_TEAM), cluster)
-        team = max(round_up(ceil_div(fewest, parts), WARP), vectors // (parts * each * WARP) * WARP)
-        if team > _LARGEST_CLUSTER_TEAM:  # only one roomy block of this size would fit an SM
-            team = round_up(ceil_div(vectors, parts * each), WARP)
-        team = min(power_of_two(team) if follows_batch else team, _LARGEST_TEAM)  # a new batch size seldom recompiles
-        return team, holding.in_registers(ceil_div(vectors, team), block_for(team), parts, vectors > team * parts * each)
-
-    for budget in holding.BUDGETS:
-        team = budget.threads
-        held = holding.parked(ceil_div(vectors, team), vector, team, budget, pending, _SHARED_BYTES_RESERVED, target)
-        if held.load(target) <= _EASY_LOAD:
-            break
-    return team, held
+    else:
+        team = round_up(ceil_div(vectors, each), WARP)
+        if follows_batch:
+            team = power_of_two(team)  # so that a new batch size seldom needs a new kernel
+        elif team <= 4 * WARP and 4 * vectors <= 5 * each * (team - WARP):
+            team -= WARP  # a little more for each thread is better than a small team that is half empty
+    return team, Holding.in_registers(keeping, block_for(team), ceil_div(vectors, team), roomy=vectors > team * each)
 
 
 def _frame(grouping: Grouping, formulas: Chain, result: Tensor) -> Frame:
