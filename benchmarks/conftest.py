@@ -6,6 +6,10 @@ import pytest
 from rawfuse.runtime import gpu
 
 
+def pytest_addoption(parser):
+    parser.addoption("--seed", type=int, default=0, help="for the shapes and layers that are drawn at random")
+
+
 @pytest.fixture
 def cp():
     """CuPy. Each contender starts with the card's memory free."""

@@ -1,12 +1,12 @@
-"""rawfuse beside its peers. Each result is checked against the reference before it is timed."""
+"""The headline pipelines and other products, beside the peers."""
 
 import numpy as np
 import pytest
 
+from benchmarks.measuring import build, check_and_time
 from benchmarks.peers import CONTENDERS
-from rawfuse import BatchNorm, Bias, GroupNorm, Hardtanh, Linear, Min, Mish, Residual, SiLU
-from rawfuse.checking import compare
-from rawfuse.demo.timing import ROUNDS, RestingClock, calls_per_burst, seconds_per_call
+from rawfuse import GroupNorm, Hardtanh, Linear, Mish, Residual, SiLU
+from rawfuse.demo.timing import RestingClock, seconds_per_call
 from rawfuse.demo.workloads import HEADLINE, Workload
 
 pytestmark = pytest.mark.benchmark(timer=RestingClock().read)
@@ -19,31 +19,9 @@ OTHERS = (
     Workload("residual_block", (32, 512, 768), lambda: [Residual(Linear(768, 3072), Mish(), Linear(3072, 768))]),
     Workload("shallow", (100_000, 256), lambda: [Linear(256, 256), SiLU()]),
     Workload("deep", (64, 100_000), lambda: [Linear(100_000, 64)]),
-    Workload("one_row", (1, 8192), lambda: [Linear(8192, 8192), SiLU()]),
     Workload("narrow_head", (100_000, 512), lambda: [Linear(512, 10)]),
     Workload("small", (256, 256), lambda: [Linear(256, 256), GroupNorm(8, 256), SiLU()]),
-    Workload("unet_groupnorm", (16, 320, 64, 64), lambda: [GroupNorm(32, 320), SiLU()]),
-    Workload("odd_groupnorm", (256, 96, 55, 55), lambda: [GroupNorm(32, 96)]),
-    Workload("batchnorm_4d", (32, 64, 256, 256), lambda: [BatchNorm(64)]),
-    Workload("min_middle", (32, 4096, 4095), lambda: [Min(1)]),
-    Workload("activations", (32768, 4099), lambda: [Bias(4099), Hardtanh(), Mish()]),
 )
-
-
-def build(cp, workload):
-    np.random.seed(0)
-    return workload.build(), cp.random.default_rng(0).random(workload.shape, np.float32)
-
-
-def check_and_time(benchmark, cp, group, contender, model, x):
-    call = CONTENDERS[contender](model, x)
-    report = compare(model, x, cp.from_dlpack(call()))
-    assert report, report
-
-    benchmark.group = group
-    benchmark.extra_info["error"] = report.error
-    benchmark.pedantic(call, iterations=calls_per_burst(call), rounds=ROUNDS)
-    return call
 
 
 @pytest.mark.parametrize("contender", CONTENDERS)

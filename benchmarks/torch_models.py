@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import rawfuse as rf
+from rawfuse.layers.reductions import Reduction
 
 
 class Residual(nn.Sequential):
@@ -20,6 +21,15 @@ class Bias(nn.Module):
 
     def forward(self, x):
         return x + self.bias
+
+
+class Scale(nn.Module):
+    def __init__(self, shape):
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(shape))
+
+    def forward(self, x):
+        return x * self.weight
 
 
 class Function(nn.Module):
@@ -38,19 +48,26 @@ def to_torch(model, shape):
 
 
 def _rebuild(layer, shape):
+    name = type(layer).__name__
     match layer:
         case rf.Sequential() | rf.Residual():
             children = OrderedDict()
             for key, child in layer.children.items():
                 children[key], shape = _rebuild(child, shape), child.output_shape(shape)
             return (Residual if isinstance(layer, rf.Residual) else nn.Sequential)(children)
-        case rf.BatchNorm():
-            kind = {4: nn.BatchNorm2d, 5: nn.BatchNorm3d}.get(len(shape), nn.BatchNorm1d)
-            return kind(**layer.settings).train(layer.training)
-        case rf.Bias():
-            return Bias(layer.shape)
-        case rf.Divide():
-            return Function(lambda x: x / layer.c)
-        case rf.Min():
-            return Function(lambda x: x.amin(layer.axis, layer.keepdims))
-    return getattr(nn, type(layer).__name__)(**layer.settings)
+        case rf.BatchNorm() | rf.InstanceNorm():
+            return getattr(nn, f"{name}{max(len(shape) - 2, 1)}d")(**layer.settings).train(layer.training)
+        case rf.Bias() | rf.Scale():
+            return (Bias if name == "Bias" else Scale)(layer.shape)
+        case rf.Add() | rf.Subtract() | rf.Multiply() | rf.Divide() | rf.Clamp():
+            return _calling(getattr(torch, name.lower()), *layer.settings.values())
+        case rf.Softmax() | rf.LogSoftmax():
+            return getattr(nn, name)(layer.axis)
+        case Reduction():
+            function = getattr(torch, {"Min": "amin", "Max": "amax"}.get(name, name.lower()))
+            return _calling(function, layer.axis if layer.gives_indices else layer.axes(shape), layer.keepdims)
+    return getattr(nn, name)(**layer.settings)
+
+
+def _calling(function, *arguments):
+    return Function(lambda x: function(x, *arguments))

@@ -90,7 +90,7 @@ def _judge_on(model: Layer, x: DeviceArray, y: NDArray[Any]) -> Report:
     *earlier, last = in_order(model)
     values, axis = Sequential(*earlier).reference(x), last.settings["axis"]
     lines = values.reshape(1, -1) if axis is None else np.moveaxis(values, axis, -1).reshape(-1, values.shape[axis])
-    chosen, best = y.ravel(), last.reference(values).ravel()
+    chosen, best = y.ravel(), last.reference(values).ravel().astype(np.intp)
     picked = lines[np.arange(len(lines)), chosen % lines.shape[1]]
     picked = np.where(chosen == chosen % lines.shape[1], picked, np.where(np.isnan(picked), 0, np.nan))
     return judge(picked, lines[np.arange(len(lines)), best], x.dtype)

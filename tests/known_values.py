@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+import rawfuse as rf
 from rawfuse import BatchNorm, Bias, Divide, GroupNorm, Hardtanh, Min, Mish, Residual, Sequential, SiLU
 from tests.models import linear, with_state
 
@@ -75,4 +76,51 @@ KNOWN = {
     "residual of nothing": (Residual, [1, 8], [2, 16]),
     "residual broadcasts": (lambda: Residual(Min(1, keepdims=True)), [[1, 8], [-2, 3]], [[2, 9], [-4, 1]]),
     "identity": (Sequential, [1, NAN], [1, NAN]),
+    "constants": (lambda: Sequential(rf.Add(1), rf.Multiply(3), rf.Subtract(2), rf.Identity()), [0, 2], [1, 7]),
+    "clamp": (lambda: rf.Clamp(max=2), [-INF, 1, 3, NAN], [-INF, 1, 2, NAN]),
+    "scale": (lambda: with_state(rf.Scale((2, 1)), weight=[[10], [-1]]), [1, 2], [[10, 20], [-1, -2]]),
+    "relu": (rf.ReLU, [-2, 3, -INF, NAN], [0, 3, 0, NAN]),
+    "leaky relu": (rf.LeakyReLU, [-2, 3, NAN], [-0.02, 3, NAN]),
+    "prelu": (lambda: with_state(rf.PReLU(2), weight=[2, 3]), [[[-1, 1], [-1, -2]]], [[[-2, 1], [-3, -6]]]),
+    "prelu of a scalar": (rf.PReLU, -8, -2),
+    "elu": (lambda: rf.ELU(2), [1, -math.log(2), -1e-10, -INF, INF], [1, -1, -2e-10, -2, INF]),
+    "celu": (lambda: rf.CELU(2), [1, -math.log(4), -INF], [1, -1, -2]),
+    "selu": (rf.SELU, [1, -INF], [1.050701, -1.758099]),
+    "gelu": (rf.GELU, [1, -1, 100, 1e30, INF, -INF, NAN], [0.8413447, -0.1586553, 100, 1e30, INF, 0, NAN]),
+    "gelu by tanh": (lambda: rf.GELU("tanh"), [1, 100, 1e30, INF, -INF, NAN], [0.841192, 100, 1e30, INF, 0, NAN]),
+    "sigmoid": (rf.Sigmoid, [0, math.log(3), -INF, INF, NAN], [0.5, 0.75, 0, 1, NAN]),
+    "tanh": (rf.Tanh, [math.log(3), 1e-10, -INF], [0.8, 1e-10, -1]),
+    "hardsigmoid": (rf.Hardsigmoid, [-4, 1.5, INF, NAN], [0, 0.75, 1, NAN]),
+    "hardswish": (rf.Hardswish, [-INF, 1.5, INF, NAN], [0, 1.125, INF, NAN]),
+    "softplus": (rf.Softplus, [0, -20, 100, 1e30, INF, -INF], [math.log(2), 2.061154e-9, 100, 1e30, INF, 0]),
+    "softplus past its threshold": (lambda: rf.Softplus(2, 1), [0, 1], [math.log(2) / 2, 1]),
+    "softsign": (rf.Softsign, [3, -1, 3e38, -INF, NAN], [0.75, -0.5, 1, -1, NAN]),
+    "layer norm": (lambda: rf.LayerNorm((2, 2)), [[10000, 10001], [10002, 10003]], [FOUR[:2], FOUR[2:]]),
+    "root mean square": (
+        lambda: rf.RMSNorm(2, eps=0.0),
+        [[1, 7], [1e30, -7e30], [NAN, 1], [INF, 1]],
+        [[0.2, 1.4], [0.2, -1.4], [NAN, NAN], [NAN, 0]],
+    ),
+    "instances": (lambda: rf.InstanceNorm(2), [[[1, 2, 3, 4], [5, 5, 5, 5]]], [[FOUR, [0, 0, 0, 0]]]),
+    "max": (lambda: rf.Max(1), [[3, 5], [1, NAN], [-INF, -INF]], [5, NAN, -INF]),
+    "sum": (lambda: rf.Sum(1), [[1, 2, 3], [3e38, 3e38, -3e38], [INF, -INF, 0]], [6, 3e38, NAN]),
+    "mean": (lambda: rf.Mean(None), [[3e38, 3e38], [1e38, 1e38]], 2e38),
+    "sum of nothing": (lambda: rf.Sum(1), [[], []], [0, 0]),
+    "mean of nothing": (lambda: rf.Mean(1), [[]], [NAN]),
+    "log sum exp": (lambda: rf.LogSumExp(1), [[1e3, 1e3], [-INF, -INF], [INF, 0]], [1e3 + math.log(2), -INF, INF]),
+    "log sum exp of nothing": (lambda: rf.LogSumExp(0), [], -INF),
+    "arg min": (lambda: rf.ArgMin(1), [[1, NAN, 0, NAN], [2, 1, 1, 3], [INF] * 4], [1, 1, 0]),
+    "arg max of all": (lambda: rf.ArgMax(None), [[1, 2], [5, 5]], 2),
+    "fused arg max": (lambda: fused(rf.ArgMax(1)), [[1, 7, 7, 0], [-4, -3, -2, -1]], [1, 3]),
+    "softmax": (
+        rf.Softmax,
+        [[0, math.log(3)], [1e4, 1e4], [-INF, 0], [-INF, -INF], [INF, 0]],
+        [[0.25, 0.75], [0.5, 0.5], [0, 1], [NAN, NAN], [NAN, NAN]],
+    ),
+    "log softmax": (lambda: rf.LogSoftmax(0), [[0, 5], [-200, 5]], [[0, -math.log(2)], [-200, -math.log(2)]]),
+    "max pool": (lambda: rf.MaxPool1d(2), [[1, 4, NAN, 2, 9]], [[4, NAN]]),
+    "average pool": (lambda: rf.AvgPool1d(3), [1, 2, 6, 0, 0, 3, 50], [3, 1]),
+    "flatten": (rf.Flatten, [[[1, 2], [3, 4]]], [[1, 2, 3, 4]]),
+    "dropout in eval": (lambda: rf.Dropout().eval(), [1, 2], [1, 2]),
+    "dropout of everything": (lambda: rf.Dropout(1), [1, 2], [0, 0]),
 }

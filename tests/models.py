@@ -90,11 +90,23 @@ OTHERS = {
 
 ACTIVATIONS = {
     "constants": ((50, 33), lambda: [rf.Add(0.5), rf.Multiply(-1.5), rf.Subtract(2), rf.Clamp(-3), rf.Clamp(max=-1)]),
-    "rectifiers": ((9, 6, 7, 7), lambda: [rf.PReLU(6), rf.LeakyReLU(0.3), rf.Scale((6, 1, 1)), rf.ReLU(), rf.Identity()]),
+    "rectifiers": (
+        (9, 6, 7, 7),
+        lambda: [rf.PReLU(6), rf.LeakyReLU(0.3), rf.Scale((6, 1, 1)), rf.ReLU(), rf.Identity()],
+    ),
     "exponential units": ((5, 301), lambda: [rf.ELU(0.7), rf.CELU(1.3), rf.SELU(), rf.PReLU()]),
-    "gates": ((64, 48), lambda: [rf.GELU(), Bias(48), rf.GELU("tanh"), rf.Scale(48), rf.Hardswish(), rf.Softplus(2, 5)]),
-    "squashes": ((1001,), lambda: [Residual(rf.Sigmoid()), Residual(rf.Tanh()), Residual(rf.Hardsigmoid()), rf.Softsign()]),
-    "the user's own": ((30, 20), lambda: [rf.Pointwise(lambda x: np.where(x > 0, x * np.tanh(x), x**2 / 3)), rf.Sum(1)]),
+    "gates": (
+        (64, 48),
+        lambda: [rf.GELU(), Bias(48), rf.GELU("tanh"), rf.Scale(48), rf.Hardswish(), rf.Softplus(2, 5)],
+    ),
+    "squashes": (
+        (1001,),
+        lambda: [Residual(rf.Sigmoid()), Residual(rf.Tanh()), Residual(rf.Hardsigmoid()), rf.Softsign()],
+    ),
+    "the user's own": (
+        (30, 20),
+        lambda: [rf.Pointwise(lambda x: np.where(x > 0, x * np.tanh(x), x**2 / 3)), rf.Sum(1)],
+    ),
     "dropout": ((7, 5, 33), lambda: [rf.Dropout(0.3, seed=5), rf.Add(1), rf.Dropout(seed=5), BatchNorm(5), rf.Max(0)]),
 }
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from rawfuse.checking import check
 from rawfuse.demo.plain_cupy import plain_cupy
-from rawfuse.demo.timing import median_seconds
+from rawfuse.demo.timing import median_seconds, seconds_per_call
 from rawfuse.demo.workloads import HEADLINE, Workload
 from rawfuse.layers import Layer
 from rawfuse.layers.arrays import Shape
@@ -71,9 +71,11 @@ def _measure(model: Layer, shape: Shape) -> bool:
     x = cp.random.default_rng(0).random(shape, np.float32)
     plain = plain_cupy(model)
     plain_seconds = median_seconds(lambda: plain(x))  # first, since it needs the most memory
+    first_seconds = seconds_per_call(lambda: model(x), calls=1)
     seconds = median_seconds(lambda: model(x))
     report = check(model, x)
     _say(model.explain(x))
     _say(report)
+    _say(f"first call {first_seconds:.3f} s, with planning, copying the parameters, and compiling unless cached")
     _say(f"rawfuse {seconds * 1e3:.3f} ms, plain CuPy {plain_seconds * 1e3:.3f} ms: {plain_seconds / seconds:.1f}x")
     return bool(report)

@@ -1,30 +1,33 @@
 // How the blocks that hold the `parts` of a group agree on its Normaliser, through a `board` in global memory.
-// The board must start as all ones. It has a counter, then each group's Normaliser, then each part's partial result.
+// The board must start as all ones. It has a counter, each group's Normaliser, and each part's partial results.
 #include "tracking.cuh"
 
-// No posted word is all ones, so each is its own flag and needs no fence. Such a word is NaN, and stays NaN.
-template <class T> DEV void post(T* entry, T value) {
-  auto words = __builtin_bit_cast(Vec<sizeof(T) / 8, u64>, value);
-#pragma unroll
-  for (int i = 0; i < sizeof(T) / 8; i += 2)
-    asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};"
-                 ::"l"(reinterpret_cast<u64*>(entry) + i), "l"(least(words[i], ~1ull)), "l"(least(words[i + 1], ~1ull)));
-}
-
-// What was last seen of an entry.
+// An entry as words. No posted word is all ones, so each is its own flag and needs no fence.
 template <class T> struct Entry {
-  static_assert(sizeof(T) % 16 == 0);
-  Vec<sizeof(T) / 8, u64> words;
+  static constexpr int WORDS = sizeof(T) / 8;
+  Vec<WORDS, u64> words;
+
+  // A word of all ones is NaN, and stays NaN.
+  static DEV void post(T* entry, T value) {
+    auto words = each([](u64 word) { return least(word, ~1ull); }, __builtin_bit_cast(Vec<WORDS, u64>, value));
+    volatile u64* at = reinterpret_cast<u64*>(entry);
+    if constexpr (WORDS == 1) *at = words[0];
+#pragma unroll
+    for (int i = 0; i + 1 < WORDS; i += 2)
+      asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};" ::"l"(at + i), "l"(words[i]), "l"(words[i + 1]));
+  }
+
+  DEV void peek(const T* entry) {
+    const volatile u64* at = reinterpret_cast<const u64*>(entry);
+    if constexpr (WORDS == 1) words[0] = *at;
+#pragma unroll
+    for (int i = 0; i + 1 < WORDS; i += 2)
+      asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];" : "=l"(words[i]), "=l"(words[i + 1]) : "l"(at + i));
+  }
 
   DEV void forget() { words[0] = ~0ull; }
 
-  DEV void peek(const T* entry) {
-#pragma unroll
-    for (int i = 0; i < sizeof(T) / 8; i += 2)
-      asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];"
-                   : "=l"(words[i]), "=l"(words[i + 1]) : "l"(reinterpret_cast<const u64*>(entry) + i));
-  }
-
+  // What was last seen, or if that was incomplete, the entry once it is posted.
   DEV T await(const T* entry) {
     for (;; peek(entry)) {
       bool posted = true;
@@ -36,8 +39,9 @@ template <class T> struct Entry {
 };
 
 struct Board {
-  static_assert(sizeof(REDUCTION) <= PARTIAL_BYTES);
-  static constexpr int TEAMS = THREADS / BOARD_TEAM, AT_ONCE = BOARD_AT_ONCE;
+  using Partial = REDUCTION::OnChip;
+  static_assert(sizeof(Partial) == PARTIAL_BYTES);
+  static constexpr int TEAMS = THREADS / BOARD_TEAM, AT_ONCE = 2;
   const Args& args;
 
   // The number of the next chunk that no block has taken. Only the block's first thread gets it.
@@ -45,8 +49,14 @@ struct Board {
 
   DEV Normaliser* normaliser(Index group) const { return reinterpret_cast<Normaliser*>(args.board) + 1 + group; }
 
-  DEV REDUCTION* partial(Index group, Index part) const {
-    return reinterpret_cast<REDUCTION*>(normaliser(args.groups)) + (size_t(group) * args.parts.value + part);
+  // A chunk's partial results are neighbours, so that it posts whole cache lines.
+  template <class Chunk> DEV Partial* partial(const Chunk& chunk, Index group, Index part) const {
+    size_t first = size_t(chunk.first_group) * args.parts.value;
+    return reinterpret_cast<Partial*>(normaliser(args.groups)) + (first + part * chunk.groups + group);
+  }
+
+  template <class Chunk> DEV void post(const Chunk& chunk, Index group, Partial value) const {
+    Entry<Partial>::post(partial(chunk, group, chunk.part), value);
   }
 
   // The blocks with the last parts of some groups publish their Normalisers, since they have least to wait for.
@@ -60,11 +70,11 @@ struct Board {
   template <class Chunk> DEV void publish(const Chunk& chunk) const {
     Index parts = args.parts.value, member = threadIdx.x % BOARD_TEAM;
     for (Index done = first_to_publish(chunk); done < chunk.groups; done += parts * TEAMS) {
-      Index own = done + threadIdx.x / BOARD_TEAM, group = chunk.first_group + own;
+      Index group = done + threadIdx.x / BOARD_TEAM;
       REDUCTION total = REDUCTION::none();
-      for (Index part = member; own < chunk.groups && part < parts; part += AT_ONCE * BOARD_TEAM) {
-        auto entry = [&](int i) { return partial(group, least(part + i * BOARD_TEAM, parts - 1)); };
-        Entry<REDUCTION> seen[AT_ONCE];
+      for (Index part = member; group < chunk.groups && part < parts; part += AT_ONCE * BOARD_TEAM) {
+        auto entry = [&](int i) { return partial(chunk, group, least(part + i * BOARD_TEAM, parts - 1)); };
+        Entry<Partial> seen[AT_ONCE];
 #pragma unroll
         for (int i = 0; i < AT_ONCE; ++i) seen[i].peek(entry(i));
 #pragma unroll
@@ -72,7 +82,9 @@ struct Board {
           if (part + i * BOARD_TEAM < parts) total = REDUCTION::merge(total, seen[i].await(entry(i)));
       }
       total = Team<BOARD_TEAM>::merge(total);
-      if (own < chunk.groups && member == 0) post(normaliser(group), total.normaliser(args.eps)), track(args, total, group);
+      if (group >= chunk.groups || member != 0) continue;
+      Entry<Normaliser>::post(normaliser(chunk.first_group + group), total.normaliser(args.eps));
+      track(args, total, chunk.first_group + group);
     }
   }
 };

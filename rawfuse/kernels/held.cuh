@@ -5,7 +5,7 @@ using Vector = Vec<VECTOR>;
 
 struct Held {
   using Kept = Packed<VECTOR, KEPT>;
-  static constexpr int AT_ONCE = least(ceil_div(WRITTEN_AT_ONCE, VECTOR), HELD);
+  static constexpr int AT_ONCE = least(16 / VECTOR, HELD);
   Kept kept[HELD];
 
   DEV Vector operator[](int i) const {

@@ -72,7 +72,7 @@ template <class Chunk> DEV void normalise(const Args& args) {
       auto measured = chunk.measure(held);
 #pragma unroll
       for (int i = 0; i < Chunk::LANES; ++i)
-        if (chunk.leads(i)) post<REDUCTION>(board.partial(chunk.first_group + chunk.group(i), chunk.part), measured[i]);
+        if (chunk.leads(i)) board.post(chunk, chunk.group(i), measured[i]);
       __syncwarp();  // or a thread that waits could hold up one that has yet to post
       publishes = board.publishes(chunk);
       // Publishing is best left until the other parts are in, but not if this block is about to wait for it.

@@ -17,9 +17,8 @@ struct RowChunk {
   bool has_loose;
 
   DEV RowChunk(const Args& args, Index number) : args(args) {
-    Index team = number * (THREADS / TEAM) + threadIdx.x / TEAM, chunk = least(team, args.chunks - 1);
-    live = TEAM == THREADS || team == chunk;
-    first_group = EXCHANGE ? chunk / args.parts : chunk, part = EXCHANGE ? chunk % args.parts : 0;
+    Index row = EXCHANGE ? number / args.parts : number * (THREADS / TEAM) + threadIdx.x / TEAM;
+    live = row < args.groups, first_group = least(row, args.groups - 1), part = EXCHANGE ? number % args.parts : 0;
     body = Body::of(result_at(args, first_group, 0), args.length);
     Index begin = body.begin + part * args.held * STEP;
     Index end = EXCHANGE ? least(begin + args.held * STEP, body.end) : body.end;

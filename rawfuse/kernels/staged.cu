@@ -12,7 +12,7 @@
 constexpr int TEAMS = THREADS / TEAM, STEP = TEAM * PIECE, UNROLL = PIECES * PIECE <= 8 ? 2 : 1;
 static_assert(TEAM <= 32);
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) staged(const __grid_constant__ Args args) {
+extern "C" __global__ void __launch_bounds__(THREADS, 768 / THREADS) staged(const __grid_constant__ Args args) {
   __shared__ Vec<VECTOR> vectors[THREADS * BATCH];
   auto staged = [&](auto like, Index at) -> auto& { return *reinterpret_cast<decltype(like)*>(vectors->lanes + at); };
   Index first = blockIdx.x * args.span, size = least(args.size - first, args.span);

@@ -1,16 +1,17 @@
 // A statistic is a reduction (reductions.cuh) that a norm can use. It, and whatever its of() gives, has
 //   normaliser(eps)   what to do to each value of the group
+// OnChip is the type that its of() gives.
 #include "reductions.cuh"
 
 // Squares of doubles have nothing wider to be merged in, so they overflow as NumPy's do.
 constexpr Real OVERFLOW_SCALE = SINGLE ? 0x1p-80 : 1;
 
-// Sums over d = value * scale - centre, for values that are on the chip.
-struct Spread {
-  Real scale, centre, sum, squares, count;
+// Sums over d = value * scale - centre, for values that are on the chip. A negative count marks the overflow scale.
+struct alignas(16) Spread {
+  Real centre, sum, squares, count;
 
   DEV Normaliser normaliser(Real eps) const {
-    Real per_value = quotient(1, count), residue = sum * per_value;
+    Real scale = count < 0 ? OVERFLOW_SCALE : 1, per_value = quotient(1, abs(count)), residue = sum * per_value;
     Real gain = rsqrt(larger(squares * per_value - residue * residue, 0) + eps * scale * scale);
     return {scale, centre, gain, -residue * gain};
   }
@@ -27,6 +28,7 @@ struct alignas(2 * sizeof(Real)) Powers {
 // Values on the chip are measured in two passes, and measurements merge in float64, as sums over d = value - pivot.
 // Unless CENTRED, the mean is taken to be 0.
 template <bool CENTRED> struct alignas(16) SecondMoments {
+  using OnChip = Spread;
   double count, pivot, sum, squares;
 
   SecondMoments() = default;
@@ -34,8 +36,8 @@ template <bool CENTRED> struct alignas(16) SecondMoments {
       : count(count), pivot(pivot), sum(sum), squares(squares) {}
 
   DEV SecondMoments(Spread spread) {
-    double unscale = spread.scale == 1 ? 1 : 1.0 / OVERFLOW_SCALE;
-    *this = {spread.count, spread.centre * unscale, spread.sum * unscale, spread.squares * unscale * unscale};
+    double unscale = spread.count < 0 ? 1.0 / OVERFLOW_SCALE : 1;
+    *this = {abs(spread.count), spread.centre * unscale, spread.sum * unscale, spread.squares * unscale * unscale};
   }
 
   static DEV SecondMoments none() { return {0, 0, 0, 0}; }
@@ -71,7 +73,7 @@ template <bool CENTRED> struct alignas(16) SecondMoments {
       };
       if (!SINGLE || retried || !group.any(powers, doubtful))
         return by_lane<LANES>([&](int i) {
-          return Spread{scale[i], centre[i], CENTRED ? powers[i].sum : 0, powers[i].squares, group.count};
+          return Spread{centre[i], CENTRED ? powers[i].sum : 0, powers[i].squares, scale[i] == 1 ? group.count : -group.count};
         });
       scale = by_lane<LANES>([&](int i) { return overflowed(powers[i]) ? OVERFLOW_SCALE : 1; });
     }
@@ -96,7 +98,7 @@ using MeanSquare = SecondMoments<false>;
 
 // The sum of exp(value - top), for values that are on the chip. `top` is the largest of them, kept finite so that
 // infinities need no cases: -inf adds 0 to the sum, and +inf makes it infinite.
-template <bool LOGARITHM> struct Peak {
+template <bool LOGARITHM> struct alignas(2 * sizeof(Real)) Peak {
   Real top, sum;
 
   DEV Real value(Index) const { return top + log(sum); }
@@ -109,6 +111,7 @@ template <bool LOGARITHM> struct Peak {
 
 // The same, with the sum in float64 so that long groups can be merged.
 template <bool LOGARITHM> struct alignas(16) ExponentialSum {
+  using OnChip = Peak<LOGARITHM>;
   Real top;
   double sum;
 

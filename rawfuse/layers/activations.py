@@ -17,7 +17,7 @@ from rawfuse.layers.parameter import Parameter
 
 def _gated(x: Floats, gate: Floats) -> Floats:
     """x * gate, for a gate that closes faster than x falls."""
-    return np.where(x == -np.inf, -1.0, x) * gate
+    return np.asarray(np.where(x == -np.inf, -0.0, x * gate))
 
 
 def _sigmoid(x: Floats) -> Floats:

@@ -23,10 +23,10 @@ class Pointwise(Elementwise):
         self._name = str(getattr(function, "__name__", type(function).__name__))
         self._operations = trace(function)
         self._constants: dict[str, float] = {}
-        lines = ["Real v0 = x;"]
+        lines = ["[[maybe_unused]] Real v0 = x;"]
         for number, operation in enumerate(self._operations, 1):
             operands = (f"v{each}" if isinstance(each, int) else self._constant(each) for each in operation.operands)
-            lines.append(f"Real v{number} = {(NUMBERS | TRUTHS)[operation.name].format(*operands)};")
+            lines.append(f"[[maybe_unused]] Real v{number} = {(NUMBERS | TRUTHS)[operation.name].format(*operands)};")
         self.cuda = "\n      ".join(["", *lines, f"return v{len(self._operations)};"])
 
     def _constant(self, value: float) -> str:

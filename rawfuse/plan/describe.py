@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rawfuse.plan.launches import Fill, Gemm, Kernel, Launch
 from rawfuse.plan.planner import Plan
 
-_ONE_READ = {"EXCHANGE": "one read, with each group spread over blocks", "": "one read"}
+_ONE_READ = {"EXCHANGE": "one read, with each group spread over blocks", "GIVEN": "second read", "": "one read"}
 
 # A kernel's role is the first entry whose constant it has set.
 _ROLES = {

@@ -51,13 +51,15 @@ class Fuser:
             self.add(measure, shape)
             self.add(measure.second_half, shape)
             return
+        if self._computed_as is not None and not isinstance(stage, Formula | Skip):
+            self._close(f"{stage.origin} follows a Flatten")
         if self._open and (reason := why_cut(self._open, self.shape, stage, shape)):
             self._end_for(stage, reason)
-        if self._open and self._computed_as is not None:
-            chain = _reshaped((stage,), shape, self._computed_as) if isinstance(stage, Formula | Skip) else None
-            if chain is None:
-                self._close(f"{stage.origin} works along flattened axes")
-            stage = chain[0] if chain else stage
+        if self._computed_as is not None and isinstance(stage, Formula | Skip):
+            if unflattened := _reshaped((stage,), shape, self._computed_as):
+                (stage,) = unflattened
+            else:
+                self._close(f"{stage.origin} follows a Flatten")
 
         if self._open:
             self._open = replace(self._open, tail=(*self._open.tail, stage))
@@ -120,7 +122,7 @@ class Fuser:
             # It has few groups, and reading its input again is cheaper than storing its result.
             measure = Measure.of(norm, shape, self.element.real, self._order)
             chain = (*step.input.chain, measure.second_half, *as_chain(step.tail))
-            if not too_long(chain) and self._computed_as is None:
+            if not too_long(chain):
                 self._steps.append(Step(step.input, measure, (), None, needs_all(measure)))
                 self._open, self._pending = None, replace(step.input, chain=chain)
                 return

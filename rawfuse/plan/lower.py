@@ -119,7 +119,9 @@ def _as_pointwise(layer: Layer, path: str, shape: Shape, element: Element) -> Ch
         return (_dropping(layer, origin, shape),) if layer.drops else ()
     if isinstance(layer, RunningNorm) and not layer.measures:
         held = _parameters(layer, shape, element, "running_mean", "running_var")
-        standardise = Formula(origin, "return (x - running_mean) * rsqrt(running_var + eps);", (("eps", layer.eps), *held))
+        standardise = Formula(
+            origin, "return (x - running_mean) * rsqrt(running_var + eps);", (("eps", layer.eps), *held)
+        )
         return (standardise, *_affine(layer, origin, shape, element))
     if isinstance(layer, Sequential | Residual):
         inner: Chain = ()

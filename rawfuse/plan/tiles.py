@@ -3,7 +3,7 @@
 WARP = 32
 QUAD = 4
 TILE_COLS = 128
-LINE_BYTES = 128
+LINE_BYTES, SECTOR_BYTES = 128, 32
 SHORTEST_RAGGED_ROW = 128  # has enough whole vectors for a team that covers its loose values
 _SECTOR_VALUES = 8
 
@@ -19,6 +19,11 @@ def round_up(count: int, size: int) -> int:
 def power_of_two(least: int) -> int:
     """The smallest that is at least `least`."""
     return 1 << max(least - 1, 0).bit_length()
+
+
+def round_down_to_power_of_two(count: int) -> int:
+    """But at least 1."""
+    return 1 << max(count.bit_length() - 1, 0)
 
 
 def coarsely(count: int) -> int:

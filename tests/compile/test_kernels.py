@@ -1,14 +1,19 @@
 """NVRTC builds every planned kernel for each kind of GPU. Needs none."""
 
+import numpy as np
 import pytest
 
 import rawfuse as rf
 from rawfuse.demo.workloads import HEADLINE
 from rawfuse.plan import plan, typical_target
+from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Kernel
 from rawfuse.plan.packing import Packing
+from rawfuse.runtime.layout import input_tensor
 from tests import models
 from tests.compile.nvrtc import build
+from tests.drawing import draw_case
+from tests.functions import ACTIVATIONS, FUNCTIONS
 
 ARCHITECTURES = ["sm_75", "sm_80", "sm_90a", "sm_120"]
 
@@ -35,16 +40,42 @@ def test_headline(workload, arch):
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 @pytest.mark.parametrize("name", models.MODELS)
 def test_model(name, arch):
-    assert_builds(plan(*models.build(name), typical_target(arch)).kernels, arch)
+    assert_builds(plan(models.build(name)[0], models.source(name), typical_target(arch)).kernels, arch)
+
+
+@pytest.mark.parametrize("number", range(len(models.MODELS)))
+def test_model_in_another_dtype(number):
+    name, dtype = list(models.MODELS)[number], ["float16", "bfloat16", "float64"][number % 3]
+    arch = ["sm_75", "sm_90a"][number % 2]
+    assert_builds(plan(models.build(name)[0], models.source(name, dtype), typical_target(arch)).kernels, arch)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_any_layer_on_any_view(seed):
+    model, x = draw_case(seed, np.asarray)
+    assert_builds(plan(model, input_tensor(model, x), typical_target("sm_90a")).kernels, "sm_90a")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_function_and_activation(dtype):
+    model = rf.Sequential(*map(rf.Pointwise, FUNCTIONS.values()), *ACTIVATIONS)
+    assert_builds(plan(model, input_tensor(model, np.ones(4, dtype)), typical_target("sm_90a")).kernels, "sm_90a")
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90a"])
 def test_64_bit_indices(arch):
     model = rf.Sequential(rf.GroupNorm(1, 8), rf.BatchNorm(8), rf.Linear(8192, 512), rf.Bias((2, 1, 1, 1)))
     kernels = plan(model, (2**20, 8, 8192), typical_target(arch)).kernels
-    assert {"normalise", "reduce", "map"} <= {kernel.name for kernel in kernels if kernel.wide_index}
+    for layer in (rf.Softmax(1), rf.Softmax(0), rf.MaxPool1d(2), rf.Dropout(), rf.Linear(8192, 4)):
+        kernels += plan(layer, (2**16, 8, 8192), typical_target(arch)).kernels
+    assert {"normalise_rows", "normalise_columns", "staged", "stream", "reduce", "map"} <= {
+        kernel.name for kernel in kernels if kernel.wide_index
+    }
     assert_builds(kernels, arch)
 
 
-def test_weight_packing():
-    assert_builds([launch for launch in Packing(100, 999).pack_weights() if isinstance(launch, Kernel)], "sm_90a")
+@pytest.mark.parametrize("element", [Element.float32, Element.bfloat16])
+def test_weight_packing(element):
+    assert_builds(
+        [launch for launch in Packing(100, 999).pack_weights(element) if isinstance(launch, Kernel)], "sm_90a"
+    )

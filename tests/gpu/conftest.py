@@ -25,8 +25,11 @@ def cp(request):
 def path(request, cp, monkeypatch):
     """Runs a test as planned for this GPU, then as for the oldest one: cuBLAS, and little shared memory.
 
-    A test can also ask for a product that is always "sliced" along K, or always "whole".
+    A test can also ask for a split product that is always "sliced" along K, or always "whole".
+    Only the native path streams a product of few rows or columns.
     """
+    if request.param != "native":
+        monkeypatch.setattr(product, "streaming", lambda *_: None)
     if request.param in ("sliced", "whole"):
         monkeypatch.setattr(product, "_LEAST_SAVING", 1 if request.param == "sliced" else math.inf)
         monkeypatch.setattr(product, "_SHORTEST_SLICE", 1)

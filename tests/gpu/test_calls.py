@@ -13,7 +13,7 @@ from rawfuse.runtime import gpu
 from tests.gpu.helpers import assert_matches, normal, run
 from tests.models import build, randomised
 
-SHARED = ["groups of 64", "skip round two", "several blocks", "long rows"]
+SHARED = ["groups of 64", "skip round two", "several blocks", "long rows", "tall slabs"]
 
 
 def test_bad_input_is_refused_before_statistics_change(cp):
@@ -21,8 +21,8 @@ def test_bad_input_is_refused_before_statistics_change(cp):
     before, x = model.state_dict(), cp.ones((4, 6), np.float32)
     with pytest.raises(ValueError, match=r"layer 2: GroupNorm\(3, 9\) wants 9 channels on axis 1, got shape \(4, 8\)"):
         model(x)
-    for dtype in (np.int32, np.float64):
-        with pytest.raises(TypeError, match=f"wants float32 on the GPU, got {np.dtype(dtype)}"):
+    for dtype in (np.int64, np.complex64):
+        with pytest.raises(TypeError, match=f"float32 or float64, got {np.dtype(dtype)}"):
             model.children["0"](x.astype(dtype))
     with pytest.raises(ValueError, match=r"wants shape \(4, 6\), got \(4, 7\)"):
         model.children["0"](x, out=cp.empty((4, 7), np.float32))
@@ -137,6 +137,25 @@ def test_a_graph_follows_its_input_and_keeps_its_parameters(cp, name):
         assert all((each == 7).all() for each in bystanders)
 
 
+def test_each_call_and_each_replay_draws_the_mask_that_the_host_does(cp):
+    layer, x = rf.Dropout(0.4, seed=9), normal(50, 77)
+    on_host = copy.deepcopy(layer)
+    with cp.cuda.Stream(non_blocking=True) as stream:
+        on_device = cp.asarray(x)
+        for _ in range(2):
+            expected = layer.reference(x)
+            np.testing.assert_array_equal(expected == 0, on_host(x) == 0)
+            np.testing.assert_allclose(layer(on_device).get(), expected, rtol=1e-6)
+        stream.begin_capture()
+        y = layer(on_device)
+        graph = stream.end_capture()
+        for _ in range(2):
+            graph.launch()
+            np.testing.assert_allclose(y.get(), on_host(x), rtol=1e-6)
+    np.testing.assert_array_equal(layer(x), on_host(x))
+    np.testing.assert_allclose(run(layer, x), on_host(x), rtol=1e-6)
+
+
 def test_explain_names_the_path_taken(cp, path):
     split = gpu.device_target(gpu.current_device()).split_product
-    assert ("wgmma" if split else "cuBLAS") in rf.Linear(8, 8).explain(cp.ones((2, 8), np.float32))
+    assert ("wgmma" if split else "cuBLAS") in rf.Linear(8, 8).explain(cp.ones((20, 8), np.float32))

@@ -27,8 +27,9 @@ def test_halves_on_cublas(path, name, dtype):
 @pytest.mark.parametrize("dtype", HALVES)
 def test_every_normal_half_passes_through_unchanged(dtype):
     x = np.arange(2**16, dtype=np.uint16).view(dtype)
-    kept = ~(np.abs(x.astype(np.float32)) < np.finfo(np.float32).tiny)
-    np.testing.assert_array_equal(run(rf.Multiply(1), x).astype(float)[kept], x.astype(float)[kept])
+    y, x = run(rf.Multiply(1), x).astype(np.float32), x.astype(np.float32)
+    kept = ~(np.abs(x) < np.finfo(np.float32).tiny)
+    np.testing.assert_array_equal(y[kept], x[kept])
 
 
 def test_sums_and_statistics_of_halves_are_wider():

@@ -22,7 +22,9 @@ def test_headline(cp, needs_memory, workload):
         lambda: [rf.Bias((8, 1)), rf.SiLU()],
         lambda: [rf.GroupNorm(2, 8)],
         lambda: [rf.Min(1)],
-        lambda: [rf.Min(2)],
+        lambda: [rf.ArgMax(2)],
+        lambda: [rf.Softmax(1)],
+        lambda: [rf.MaxPool1d(2)],
         lambda: [rf.Linear(1024, 1024), rf.Mish()],
     ],
 )
@@ -32,3 +34,11 @@ def test_more_than_2_to_the_32_values(cp, needs_memory, layers):
     x[:] = 0
     x[-8:] = cp.random.default_rng(0).random((8, 8, 1024), np.float32)
     cp.testing.assert_array_equal(model(x)[-8:], model(x[-8:].copy()))
+
+
+def test_one_group_of_more_than_2_to_the_32_values(cp, needs_memory):
+    needs_memory(70)
+    x = cp.zeros(2**32 + 5, np.float16)
+    x[-3] = 30
+    assert rf.ArgMax(0)(x) == 2**32 + 2
+    np.testing.assert_allclose(rf.Softmax(0)(x)[-3:].get(), [1 / (1 + len(x) / np.exp(30)), 0, 0], atol=1e-3)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rawfuse as rf
+from tests.functions import ACTIVATIONS, FUNCTIONS, SAMPLES
 from tests.gpu.helpers import assert_matches, input_for, normal, run
 from tests.known_values import KNOWN
 from tests.models import MODELS, build, randomised
@@ -23,13 +24,17 @@ def test_model_matches_its_reference(name):
         np.testing.assert_allclose(model.state_dict()[key], value, rtol=1e-5, atol=1e-6, err_msg=key)
 
 
+@pytest.mark.parametrize("path", ["native", "whole", "cublas"], indirect=True)
 @pytest.mark.parametrize("name", KNOWN)
 def test_known_value(name):
     model, x, expected = KNOWN[name]
     np.testing.assert_allclose(run(model(), np.array(x, np.float32)), expected, rtol=2e-6)
 
 
-@pytest.mark.parametrize("name", ["groups of 64", "batch moments", "several blocks", "batch of images", "long rows"])
+@pytest.mark.parametrize(
+    "name",
+    ["groups of 64", "batch moments", "several blocks", "batch of images", "long rows", "tall slabs", "few columns"],
+)
 def test_same_input_gives_the_same_bits(name):
     model, shape = build(name)
     first = run(model, normal(*shape))
@@ -62,9 +67,22 @@ def test_view_gives_what_a_copy_does(cp, view):
         assert_matches(randomised(layer), x)
 
 
-def test_channels_last(cp):
-    x = cp.asarray(normal(3, 9, 10, 8)).transpose(0, 3, 1, 2)
-    assert_matches(randomised(rf.Sequential(rf.BatchNorm(8), rf.GroupNorm(2, 8))), x)
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_function_of_the_users_own(name):
+    layer = rf.Pointwise(FUNCTIONS[name])
+    for dtype, tolerance in [(np.float32, 2e-6), (np.float64, 1e-14)]:
+        x = SAMPLES.astype(dtype)
+        np.testing.assert_allclose(run(layer, x), layer(x), rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.parametrize("layer", ACTIVATIONS, ids=repr)
+def test_activation_over_its_whole_range(layer):
+    sizes = np.concatenate([np.linspace(0, 12, 5001), np.logspace(-30, 38, 1000), [np.inf, np.nan]])
+    for dtype, tolerance in [(np.float32, 1e-6), (np.float64, 1e-14)]:
+        x = np.concatenate([sizes, -sizes]).astype(dtype)
+        y, exact = run(layer, x), layer(x)
+        floor = tolerance * np.fmin(np.abs(x), 1) / 4
+        assert np.isclose(y, exact, rtol=tolerance, atol=floor, equal_nan=True).all()
 
 
 def random_model(generator):
@@ -73,7 +91,8 @@ def random_model(generator):
     def draw(shape, depth):
         layers = []
         for _ in range(generator.integers(1, 6)):
-            choices = [rf.SiLU(), rf.Mish(), rf.Hardtanh(-2.0, 1.5), rf.Divide(1.7)]
+            choices = [rf.SiLU(), rf.GELU(), rf.Hardtanh(-2.0, 1.5), rf.Divide(1.7), rf.Dropout(0.1, seed=0)]
+            choices += [rf.LayerNorm(shape[-1], eps=1e-2), rf.Softmax(int(generator.integers(len(shape))))]
             choices.append(rf.Bias(tuple(int(generator.choice([1, size])) for size in shape)))
             choices += [rf.Linear(shape[-1], shape[-1] if depth else int(generator.integers(8, 300)))] * 3
             if len(shape) > 1:
@@ -82,6 +101,7 @@ def random_model(generator):
                 choices += [rf.GroupNorm(groups, shape[1], eps=1e-2)] * 2
                 choices += [rf.BatchNorm(shape[1], eps=1e-2).train(shape[0] > 1 and generator.random() < 0.7)]
                 choices += [rf.Min(int(generator.integers(len(shape))), keepdims=depth > 0)]
+                choices += [] if depth else [rf.Flatten(len(shape) - 2), rf.AvgPool1d(min(2, shape[-1]))]
             if depth < 2:
                 choices.append(rf.Residual(*draw(shape, depth + 1)))
             layers.append(choices[generator.integers(len(choices))])

@@ -7,7 +7,7 @@ import rawfuse as rf
 from tests.gpu.helpers import normal, run
 from tests.models import linear, randomised
 
-LENGTHS = [24, 1000, 9000, 30_000, 2_000_000, 40_000_000]  # one for each way of holding a group
+LENGTHS = [3, 24, 1001, 9000, 30_001, 2_000_000, 40_000_000]  # one for each way of holding a group
 
 
 def both_norms(length):
@@ -31,6 +31,40 @@ def test_awkward_values(length, kind):
         x[0, 0, 0] = 1e5
     for norm in both_norms(length):
         np.testing.assert_allclose(run(norm, x), norm.reference(x), rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(50, 5), (50, 64), (300, 101), (20_000, 64), (9001, 35), (3_000_000, 8)])
+def test_awkward_columns_side_by_side(shape):
+    x = normal(*shape)
+    x[:, 0], x[0, 1], x[-1, 4] = 10000.1, 1e5, np.nan
+    x[:, 2:4] = x[:, 2:4] * np.float32([1e30, 1]) + np.float32([0, 1e4])
+    norm = rf.BatchNorm(shape[1], track_running_stats=False)
+    y = run(norm, x)
+    np.testing.assert_allclose(y, norm.reference(x), rtol=1e-6, atol=1e-6)
+    assert not y[:, 0].any()
+
+
+@pytest.mark.parametrize("length", LENGTHS[:-1])
+def test_halves_with_an_outlier_first_or_a_large_mean(length):
+    x = normal(3, length)
+    x[0, 0], x[1], x[2] = 3e4, x[1] + 500, 11.1
+    x, norm = x.astype(np.float16), rf.LayerNorm(length)
+    np.testing.assert_allclose(run(norm, x), norm.reference(x), rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("length", LENGTHS[:-1])
+@pytest.mark.parametrize("layer", [rf.Softmax, rf.LogSoftmax, rf.LogSumExp, rf.Mean, rf.Max, rf.ArgMin, rf.ArgMax])
+def test_non_finite_values_and_ties_along_either_axis(layer, length):
+    x = normal(8, length).round(1)
+    x[0, -1], x[1, length // 2], x[2], x[3, :-1], x[4], x[5] = np.nan, np.inf, -np.inf, -np.inf, np.inf, 3e38
+    x[6, 1:] = np.nan
+    for axis, values in [(1, x), (0, x.T.copy())]:
+        np.testing.assert_allclose(run(layer(axis), values), layer(axis)(values), rtol=2e-6, atol=1e-7)
+
+
+def test_a_word_of_all_ones_is_nan_and_no_hang():
+    x = np.full((2, 100_000), -1, np.int64).view(np.float64)
+    assert all(np.isnan(run(layer, x)).all() for layer in (rf.LayerNorm(100_000), rf.Softmax()))
 
 
 @pytest.mark.parametrize("length", LENGTHS[:-1])

@@ -22,11 +22,14 @@ def assert_within_bound(x, weight, bias=None):
     x, weight = np.asarray(x, np.float32), np.asarray(weight, np.float32)
     model = linear(weight, bias)
     bound = 1e-5 * (np.abs(x).astype(float) @ np.abs(weight).T + (0 if bias is None else np.abs(bias)))
-    excess = np.abs(run(model, x) - model.reference(x)) - bound
-    assert excess.max() <= np.finfo(np.float32).tiny  # subnormal results may flush
+    exact = model.reference(x)
+    # On the native path, the first rows alone are streamed.
+    for rows in (len(x), 16, 3):
+        excess = np.abs(run(model, x[:rows]) - exact[:rows]) - bound[:rows]
+        assert excess.max() <= np.finfo(np.float32).tiny  # subnormal results may flush
 
 
-@pytest.mark.parametrize("path", ["whole", "sliced", "cublas"], indirect=True)
+@pytest.mark.parametrize("path", ["native", "whole", "sliced", "cublas"], indirect=True)
 @pytest.mark.usefixtures("path")
 class TestRanges:
     @pytest.mark.parametrize("spread", [3, 6, 15])
@@ -77,7 +80,10 @@ class TestRanges:
         x[:, 7], weight[:, 7], weight[5], x[9] = 1.7e18, 0, 0, 0
         assert_within_bound(x, weight, normal(COLS, seed=3))
 
-    @pytest.mark.parametrize(("x_scale", "weight_scale"), [(1e30, 1e-30), (1e-30, 1e30), (1e-15, 1e-15), (1e17, 1e17)])
+    @pytest.mark.parametrize(
+        ("x_scale", "weight_scale"),
+        [(1e30, 1e-30), (1e-30, 1e30), (1e-15, 1e-15), (1e17, 1e17), (1e-36, 1e30), (5e37, 1e-30)],
+    )
     def test_ends_of_the_range(self, x_scale, weight_scale):
         assert_within_bound(normal(ROWS, DEPTH) * x_scale, normal(COLS, DEPTH, seed=1) * weight_scale)
 
@@ -86,7 +92,8 @@ class TestRanges:
         x[3, 5], x[140, 519], x[77, :2], x[20, 8] = np.inf, np.nan, (np.inf, -np.inf), 0
         weight[199, 8], weight[60, 300], weight[4, 5] = -np.inf, np.nan, 0
         model = linear(weight, normal(COLS, seed=2))
-        np.testing.assert_allclose(run(model, x), model.reference(x), rtol=1e-4, atol=1e-4)
+        for rows in (x, x[[3, 140, 77, 20]], x[[3, 140, 77, 20, 0, 1]]):
+            np.testing.assert_allclose(run(model, rows), model.reference(rows), rtol=1e-4, atol=1e-4)
 
     @pytest.mark.parametrize("share", [0.002, 0.5])
     def test_repairs_see_the_layers_before_and_feed_those_after(self, share):
@@ -97,19 +104,21 @@ class TestRanges:
         np.testing.assert_allclose(run(model, x), model.reference(x), rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("path", ["whole", "sliced"], indirect=True)
+@pytest.mark.parametrize("path", ["native", "whole", "sliced"], indirect=True)
 @pytest.mark.parametrize("value", [1.0, 0.7, 1234.567])
 def test_long_flat_sum(path, value):
     depth = 150_528
-    y = run(linear(np.full((3, depth), 1 / depth)), np.full((2, depth), value, np.float32))
-    np.testing.assert_allclose(y, value, rtol=1e-5)
+    for rows, cols in [(2, 3), (9, 3), (1, 600)]:
+        y = run(linear(np.full((cols, depth), 1 / depth)), np.full((rows, depth), value, np.float32))
+        np.testing.assert_allclose(y, value, rtol=1e-5)
 
 
 @pytest.mark.parametrize("path", ["whole", "native"], indirect=True)
 @pytest.mark.parametrize("depth", [16, 100, 256, 300, 1024, 8192])
 @pytest.mark.parametrize("positive", [False, True])
-def test_error_is_of_float32_size(cp, path, depth, positive):
-    x, weight = normal(512, depth), normal(512, depth, seed=1)
+@pytest.mark.parametrize("rows", [512, 16, 2])
+def test_error_is_of_float32_size(cp, path, depth, positive, rows):
+    x, weight = normal(rows, depth), normal(512, depth, seed=1)
     x, weight = (np.abs(x), np.abs(weight)) if positive else (x, weight)
     exact = linear(weight).reference(x)
     theirs = relative_error((cp.asarray(x) @ cp.asarray(weight).T).get(), exact)

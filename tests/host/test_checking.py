@@ -25,12 +25,21 @@ INF, NAN = np.inf, np.nan
     ],
 )
 def test_verdict(y, reference, mismatches):
-    report = judge(np.array(y, np.float32), np.array(reference, np.float64))
+    report = judge(np.array(y, np.float32), np.array(reference, np.float64), np.dtype(np.float32))
     assert (report.mismatches, bool(report), "MISMATCH" in str(report)) == (mismatches, not mismatches, mismatches > 0)
 
 
+def test_each_dtype_has_its_own_tolerance():
+    dtypes = [np.float64, np.float32, np.float16]
+    verdicts = [
+        [bool(judge(np.array([y], each), np.ones(1), np.dtype(each))) for each in dtypes]
+        for y in (1 + 1e-6, 1.002, 1.02)
+    ]
+    assert verdicts == [[False, True, True], [False, False, True], [False, False, False]]
+
+
 def test_error_is_relative_over_the_finite_values():
-    assert judge(np.float32([3, 4.5, NAN]), np.array([3, 4, NAN])).error == pytest.approx(0.1)
+    assert judge(np.float32([3, 4.5, NAN]), np.array([3, 4, NAN]), np.dtype(np.float32)).error == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize(
@@ -45,6 +54,12 @@ def test_error_is_relative_over_the_finite_values():
         ("small batch", 1),
         ("first axis", 1),
         ("two axes apart", 1),
+        ("ragged rows", 0),
+        ("dropout", 1),
+        ("instances", 0),
+        ("windows with a rest", 0),
+        ("flattened means", 0),
+        ("best down the middle", 0),
     ],
 )
 def test_a_sample_gives_slices_of_the_whole_result(name, input_axis):

@@ -23,6 +23,16 @@ from rawfuse.runtime import gpu
         (lambda: rf.Divide(float("nan")), ValueError, "c must not be NaN"),
         (lambda: rf.Hardtanh(1, -1), ValueError, "max_val must be at least 1"),
         (lambda: rf.Swish(beta=2.0), TypeError, "unexpected keyword argument 'beta'"),
+        (lambda: rf.Clamp(2, 1), ValueError, "max must be at least 2"),
+        (lambda: rf.CELU(0), ValueError, "alpha must not be 0"),
+        (lambda: rf.GELU("fast"), ValueError, 'must be "none" or "tanh"'),
+        (lambda: rf.Dropout(1.5), ValueError, "p must be at most 1"),
+        (lambda: rf.LayerNorm(()), ValueError, "at least one axis"),
+        (lambda: rf.MaxPool1d(0), ValueError, "kernel_size must be at least 1"),
+        (lambda: rf.ArgMin((0, 1)), TypeError, "axis must be an integer"),
+        (lambda: rf.Sequential(rf.Sequential(rf.ArgMin(0)), rf.ReLU()), TypeError, "at 0 gives int64 indices"),
+        (lambda: rf.Residual(rf.ArgMax(0)), TypeError, "must end the model"),
+        (lambda: rf.ArgMax(0)(np.ones(2), out=np.ones(())), TypeError, "wants int64, got float64"),
         (lambda: rf.Min("rows"), TypeError, "axis must be an integer"),
         (lambda: rf.Sequential(rf.SiLU), TypeError, "Sequential wants layers, got <class"),
         (lambda: rf.Sequential({"a.b": rf.SiLU()}), ValueError, "without dots"),
@@ -54,6 +64,13 @@ def test_bad_argument(action, error, message):
         (rf.BatchNorm(3), (1, 3), "BatchNorm(3) wants more than one value a channel"),
         (rf.Bias(3), (2, 4), "Bias((3,)) wants a shape that broadcasts with (3,), got (2, 4)"),
         (rf.Min(2), (2, 4), "Min(2) cannot reduce shape (2, 4): axis 2 is out of bounds"),
+        (rf.LayerNorm((3, 4)), (4,), "LayerNorm((3, 4)) wants a shape that ends in (3, 4), got (4,)"),
+        (rf.InstanceNorm(3), (2, 3), "InstanceNorm(3) wants more than one value a channel"),
+        (rf.PReLU(3), (3, 2), "wants 3 channels on axis 1"),
+        (rf.AvgPool1d(5), (2, 4), "AvgPool1d(5) wants at least 5 values on the last axis"),
+        (rf.Flatten(), (4,), "Flatten() cannot merge axes 1 to -1 of shape (4,)"),
+        (rf.Softmax(2), (2, 4), "axis 2 is out of bounds"),
+        (rf.ArgMax(None), (2, 0), "wants at least one value to reduce"),
         (rf.Min((1, -1)), (2, 4), "repeated axis"),
         (rf.Min(1), (2, 0), "Min(1) wants at least one value to reduce"),
         (rf.Residual(rf.Linear(4, 3)), (2, 4), "broadcasts with its input (2, 4), got (2, 3)"),
@@ -67,12 +84,12 @@ def test_wrong_shape_on_the_host_and_in_a_plan(layer, shape, message):
 
 
 def test_a_forward_of_the_users_own_is_not_dropped_from_a_plan():
-    class Doubled(rf.Sequential):
+    class Doubled(rf.SiLU):
         def forward(self, x):
             return 2 * super().forward(x)
 
     with pytest.raises(TypeError, match="no kernel for the forward method of Doubled"):
-        rf.Sequential(Doubled(rf.SiLU())).explain((4,), arch="sm_90a")
+        rf.Sequential(Doubled()).explain((4,), arch="sm_90a")
 
 
 def test_one_value_a_channel_is_fine_in_eval():

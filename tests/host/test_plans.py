@@ -11,9 +11,10 @@ from rawfuse import BatchNorm, Bias, Divide, GroupNorm, Hardtanh, Linear, Min, M
 from rawfuse.demo.workloads import HEADLINE
 from rawfuse.kernels import assemble
 from rawfuse.plan import plan, typical_target
+from rawfuse.plan.addressing import Lanes
 from rawfuse.plan.launches import Fill, Gemm
 from rawfuse.plan.memory import Scratch
-from tests.models import MODELS, build
+from tests.models import MODELS, build, source
 
 HOPPER, TURING = typical_target("sm_90a"), typical_target("sm_75")
 WORKLOADS = {workload.name: workload for workload in HEADLINE}
@@ -24,6 +25,12 @@ def kernels(model, shape, target):
     return " ".join("cublas" if isinstance(launch, Gemm) else launch.name for launch in launches)
 
 
+def reading_of(planned):
+    """How the input's vectors lie in memory for the first kernel that reads it, and their width."""
+    function = next(kernel.functions["source"] for kernel in planned.kernels if "source" in kernel.functions)
+    return function.frame.access(function.work).lanes, function.frame.vector
+
+
 def sources(model, shape):
     return [assemble(kernel).source for kernel in plan(model, shape, HOPPER).kernels]
 
@@ -32,8 +39,8 @@ def sources(model, shape):
     ("name", "expected", "intermediates"),
     [
         ("swish_groupnorm", "pack product", 0),
-        ("batchnorm_swish", "pack product reduce map", 1),
-        ("groupnorm_min", "pack product reduce map", 0),
+        ("batchnorm_swish", "pack product finish map", 1),
+        ("groupnorm_min", "pack product finish map", 0),
         ("mish_groupnorm", "pack product", 0),
     ],
 )
@@ -47,7 +54,7 @@ def test_linear_headline(name, expected, intermediates):
 
 def test_groupnorm_4d_is_one_kernel_with_under_a_hundredth_of_extra_memory():
     model, shape = WORKLOADS["groupnorm_4d"].build(), WORKLOADS["groupnorm_4d"].shape
-    assert kernels(model, shape, HOPPER) == "normalise"
+    assert kernels(model, shape, HOPPER) == "normalise_rows"
     assert plan(model, shape, HOPPER).program.scratch_bytes < 0.01 * 4 * math.prod(shape)
 
 
@@ -57,18 +64,26 @@ def test_groupnorm_4d_is_one_kernel_with_under_a_hundredth_of_extra_memory():
         ([], "map", None),
         ([SiLU(), Bias((5, 1, 1)), Residual(Mish(), Residual())], "map", None),
         ([SiLU()] * 33, "map map", "at most 32 pointwise stages"),
-        ([SiLU(), GroupNorm(4, 256), Mish()], "normalise", None),
+        ([SiLU(), GroupNorm(4, 256), Mish()], "normalise_rows", None),
         ([SiLU(), Min(1), Mish()], "reduce", None),
         ([BatchNorm(256).eval(), SiLU()], "map", None),
-        ([SiLU(), BatchNorm(256), Mish()], "reduce map", "must measure the whole batch"),
-        ([GroupNorm(4, 256), Min(1)], "normalise reduce", "needs a kernel of its own"),
+        ([SiLU(), BatchNorm(256), Mish()], "normalise_columns", None),
+        ([BatchNorm(256), Mish(), Linear(256, 32)], "reduce pack product", "must measure the whole batch"),
+        ([rf.GELU(), rf.LayerNorm(256), rf.Pointwise(np.sin), rf.Dropout().eval()], "normalise_rows", None),
+        ([rf.Scale(256), rf.Softmax(0), rf.Dropout()], "draw normalise_columns", None),
+        ([rf.ReLU(), rf.MaxPool1d(2), rf.Flatten(0), rf.Bias(8192)], "staged", None),
+        ([rf.ReLU(), rf.Flatten(0), rf.ArgMax(0)], "reduce", None),
+        ([Bias(256), rf.Flatten(0), rf.Softmax()], "map normalise_rows", "follows a Flatten"),
+        ([Linear(256, 100), rf.Softmax()], "pack product", None),
+        ([SiLU(), Linear(256, 10), Mish()], "stream", None),
+        ([GroupNorm(4, 256), Min(1)], "normalise_rows reduce", "needs a kernel of its own"),
         ([SiLU(), Linear(256, 90), BatchNorm(90).eval(), Residual(Mish()), GroupNorm(3, 90)], "pack product", None),
-        ([Linear(256, 90), Min(0), SiLU()], "pack product reduce", None),
+        ([Linear(256, 90), Min(0), SiLU()], "pack product finish", None),
         ([Linear(256, 90), Bias((2, 1, 1))], "pack product map", "grows the result to (2, 64, 90)"),
-        ([Linear(256, 512), GroupNorm(2, 512)], "pack product normalise", "wider than a tile"),
-        ([Linear(256, 64), GroupNorm(2, 64), GroupNorm(4, 64)], "pack product normalise", "second norm"),
-        ([Linear(256, 8), BatchNorm(8), SiLU(), Linear(8, 8)], "pack product reduce pack product", "whole batch"),
-        ([Residual(Linear(256, 9), Mish(), Linear(9, 256)), SiLU()], "pack product pack product", "whole rows"),
+        ([Linear(256, 512), GroupNorm(2, 512)], "pack product normalise_rows", "wider than a tile"),
+        ([Linear(256, 64), GroupNorm(2, 64), GroupNorm(4, 64)], "pack product normalise_rows", "second norm"),
+        ([Linear(256, 32), BatchNorm(32), SiLU(), Linear(32, 8)], "pack product finish pack product", "whole batch"),
+        ([Residual(Linear(256, 19), Mish(), Linear(19, 256)), SiLU()], "pack product pack product", "whole rows"),
         ([SiLU(), Residual(Linear(256, 256))], "map pack product", "needs its input again"),
     ],
 )
@@ -82,7 +97,7 @@ def test_fusion(layers, expected, reason):
 def test_groups_that_fit_a_tile_badly_leave_a_deep_product():
     assert kernels(rf.Sequential(Linear(64, 650), GroupNorm(10, 650)), (9000, 64), HOPPER) == "pack product"
     deep = rf.Sequential(Linear(4096, 650), GroupNorm(10, 650))
-    assert kernels(deep, (9000, 4096), HOPPER) == "pack product normalise"
+    assert kernels(deep, (9000, 4096), HOPPER) == "pack product staged"
 
 
 def test_few_tiles_of_a_deep_product_are_sliced_to_fill_the_chip():
@@ -91,8 +106,31 @@ def test_few_tiles_of_a_deep_product_are_sliced_to_fill_the_chip():
 
 
 def test_only_a_group_beyond_the_chip_is_read_twice():
-    assert kernels(GroupNorm(1, 1), (2, 1, 12_000_000), HOPPER) == "normalise"
-    assert kernels(GroupNorm(1, 1), (2, 1, 14_000_000), HOPPER) == "reduce reduce normalise"
+    assert kernels(GroupNorm(1, 1), (2, 1, 9_000_000), HOPPER) == "normalise_rows"
+    assert kernels(GroupNorm(1, 1), (2, 1, 14_000_000), HOPPER) == "reduce finish map"
+    assert kernels(BatchNorm(64), (64, 64, 128, 128), HOPPER) == "normalise_rows"
+
+
+def test_few_rows_stream_the_weights_in_one_kernel_with_no_packed_copy():
+    for rows in (1, 5, 16):
+        (kernel,) = plan(rf.Sequential(Linear(4096, 4096), rf.GELU()), (rows, 4096), HOPPER).kernels
+        assert kernel.name == "stream"
+        assert not any(getattr(buffer, "packed", False) for buffer in kernel.buffers())
+
+
+@pytest.mark.parametrize("name", ["channels last", "groups, channels last", "instances, channels last"])
+def test_channels_last_is_read_as_vectors_and_stays_so(name):
+    planned = plan(build(name)[0], source(name), HOPPER)
+    assert planned.output.strides == planned.input.strides
+    assert reading_of(planned) == (Lanes.adjacent, 4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("name", ["ragged rows", "rows of ten", "ragged slabs", "middle axis", "mean of ragged rows"])
+def test_odd_lengths_keep_vector_loads(name, dtype):
+    lanes, vector = reading_of(plan(build(name)[0], source(name, dtype), HOPPER))
+    assert lanes in (Lanes.adjacent, Lanes.unaligned)
+    assert vector >= 4
 
 
 def test_every_order_of_layers_plans_each_layer_once_in_order():
@@ -127,8 +165,22 @@ def test_new_batch_sizes_and_constants_need_no_new_source():
             Linear(64, 96), Divide(constant), Hardtanh(0.0, constant), GroupNorm(3, 96, eps=constant), BatchNorm(96)
         )
 
-    for batch, constant in [(7, 2.0), (1001, 0.5), (30_000, 1e-3)]:
+    for batch, constant in [(40, 2.0), (1001, 0.5), (30_000, 1e-3)]:
         assert sources(model(constant), (batch, 64)) == sources(model(1.0), (128, 64))
+
+
+@pytest.mark.parametrize(
+    ("layer", "rest", "most"),
+    [
+        (rf.LayerNorm(768), (768,), 2),
+        (rf.Softmax(1), (21, 50), 2),
+        (BatchNorm(256), (256,), 14),
+        (BatchNorm(8), (8, 32, 32), 9),
+    ],
+)
+def test_a_thousand_batch_sizes_need_few_kernels(layer, rest, most):
+    batches = {*range(2, 500), *np.geomspace(500, 9000, 500).astype(int).tolist()}
+    assert len({each for batch in batches for each in sources(layer, (batch, *rest))}) <= most
 
 
 def test_a_layers_name_never_reaches_the_source():
@@ -139,8 +191,9 @@ def test_a_layers_name_never_reaches_the_source():
 
 def test_explain_names_the_path_and_gives_source_on_request():
     model = rf.Sequential(Linear(4, 4), SiLU())
-    assert "wgmma" in model.explain((2, 4), arch="sm_90a")
-    assert "cuBLAS" in model.explain(np.ones((2, 4), np.float32), arch="sm_80")
+    assert "wgmma" in model.explain((20, 4), arch="sm_90a")
+    assert "cuBLAS (float64" in model.explain(np.ones((20, 4)), arch="sm_90a")
+    assert "cuBLAS (float32" in model.explain(np.ones((20, 4), np.float32), arch="sm_80")
     assert "on the host" in model.explain(np.ones((2, 4), np.float32))
     assert "__global__" not in model.explain((2, 4), arch="sm_80")
     assert "__global__" in model.explain((2, 4), arch="sm_80", source=True)

@@ -5,7 +5,7 @@ import pytest
 
 import rawfuse as rf
 from tests.known_values import KNOWN
-from tests.models import MODELS, build
+from tests.models import MODELS, build, linear
 
 
 @pytest.mark.parametrize("name", KNOWN)
@@ -51,6 +51,27 @@ def test_without_running_statistics_eval_measures_the_batch():
     assert norm.running_mean is None
 
 
+def test_instances_move_running_statistics_by_their_average():
+    norm = rf.InstanceNorm(1, eps=0.0, track_running_stats=True)
+    assert norm(np.float32([[[0, 2]], [[4, 8]]])).tolist() == [[[-1, 1]], [[-1, 1]]]
+    np.testing.assert_allclose([*norm.running_mean, *norm.running_var, norm.num_batches_tracked], [0.35, 1.4, 0])
+    np.testing.assert_allclose(norm.eval()(np.float32([[[1.35]]])), [[[1.4**-0.5]]], rtol=1e-6)
+
+
+def test_the_inputs_dtype_rounds_weights_and_sets_the_default_eps():
+    assert linear([[1 + 2**-12]]).reference(np.ones(1, np.float16)) == 1
+    results = [
+        rf.RMSNorm(1).reference(np.full(1, 2.0**-14, dtype))[0] for dtype in (np.float16, np.float32, np.float64)
+    ]
+    np.testing.assert_allclose(results, [33**-0.5, 33**-0.5, 1], rtol=1e-7)
+
+
+def test_indices_are_int64_and_channels_last_stays_so():
+    x = np.ones((2, 5, 4, 3), np.float32).transpose(0, 3, 1, 2)
+    assert rf.GroupNorm(1, 3)(x).strides == x.strides
+    assert rf.ArgMax(1)(x).dtype == rf.Sequential(rf.ReLU(), rf.ArgMin(None)).reference(x).dtype == np.int64
+
+
 def test_an_empty_batch_changes_nothing():
     model, shape = build("group then batch")
     before = model.state_dict()
@@ -61,4 +82,4 @@ def test_an_empty_batch_changes_nothing():
 @pytest.mark.parametrize("name", [name for name, (shape, _) in MODELS.items() if np.prod(shape) < 1e6])
 def test_output_shape_is_the_shape_that_numpy_gives(name):
     model, shape = build(name)
-    assert np.shape(model.forward(np.ones(shape))) == model.output_shape(shape)
+    assert np.shape(model.reference(np.ones(shape))) == model.output_shape(shape)

@@ -7,16 +7,25 @@ from rawfuse.plan.addressing import Frame
 from rawfuse.plan.launches import Divisor, Kernel
 from rawfuse.plan.memory import Tensor
 from rawfuse.plan.schedule.grouping import Grouping
-from rawfuse.plan.schedule.holding import Holding, Keeping
+from rawfuse.plan.schedule.holding import LARGE_CHUNKS, MEDIUM_CHUNKS, PARKING_THREADS, Holding, Keeping
 from rawfuse.plan.steps import Chain, Pending
 from rawfuse.plan.target import Target
-from rawfuse.plan.tiles import QUAD, WARP, ceil_div, power_of_two, round_up, vector_width
+from rawfuse.plan.tiles import (
+    LINE_BYTES,
+    QUAD,
+    SECTOR_BYTES,
+    WARP,
+    ceil_div,
+    power_of_two,
+    round_down_to_power_of_two,
+    round_up,
+    vector_width,
+)
 
-# Threads in a block, bytes in a tile's row, and blocks in a cluster. Wide rows suit memory, and small teams wait least.
-_IN_REGISTERS = ((256, 256), (384, 256))
-_PARKED_SEGMENTS = (256, 128)
-_EASY_LOAD = 0.5
-_SECTOR_BYTES = 32
+# Threads in a block and bytes in a tile's row, for a tile that has whole groups, from the fastest to the tallest.
+# Neighbouring tiles run at the same time, so rows shorter than a cache line waste nothing.
+_WHOLE_TILES = ((256, 256), (384, 256), (384, 128), (768, 128), (768, 64))
+_SECOND_READ_THREADS = 256
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,11 @@ class _Tile:
     def threads(self) -> int:
         return round_up(self.slots * self.members, WARP)
 
+    @property
+    def shared_values(self) -> int:
+        """The table, the totals and the first values of kernels/columns.cuh, the normalisers, and a little more."""
+        return 2 * self.members * (self.cols | 1) + 7 * self.groups + 128
+
 
 @dataclass(frozen=True)
 class _Slab:
@@ -50,15 +64,15 @@ class _Slab:
         width, vector = self.width, self.vector
         cycle = vector // math.gcd(self.across * width, vector)  # rows until the alignment repeats
         members = round_up(power_of_two(ceil_div(self.length, each)), cycle)
-        may_overhang = cycle > 1 or width % vector > 0 and width > 1
-        most_cols = (threads // cycle - may_overhang) * vector
-        wanted = min(max(segment // self.size, (threads // members - may_overhang) * vector), most_cols)
+        spare_slots = cycle > 1 or (width > 1 and width % vector > 0)
+        most_cols = (threads // cycle - spare_slots) * vector
+        wanted = min(max(segment // self.size, (threads // members - spare_slots) * vector), most_cols)
         if width > most_cols:
-            group_cols = min(round_up(ceil_div(width, ceil_div(width, max(wanted, most_cols // 2))), vector), most_cols)
-            groups = 1
+            col_parts = ceil_div(width, max(wanted, most_cols // 2))
+            groups, group_cols = 1, round_up(ceil_div(width, col_parts), vector)
         else:
             # Tiles that are whole sectors share none with their neighbours.
-            unit = _SECTOR_BYTES // math.gcd(width * self.size, _SECTOR_BYTES)
+            unit = SECTOR_BYTES // math.gcd(width * self.size, SECTOR_BYTES)
             unit = unit if unit * width <= min(3 * wanted, most_cols) else 1
             tiles = ceil_div(self.across, max(wanted // (unit * width), 1) * unit)
             groups, group_cols = min(round_up(ceil_div(self.across, tiles), unit), self.across), width
@@ -70,60 +84,69 @@ class _Slab:
 
 
 def columns_kernel(
-    pending: Pending, grouping: Grouping, after: Chain, result: Tensor, target: Target, given: bool = False
-) -> Kernel:
-    """With `given`, the kernel is the second of two reads."""
+    pending: Pending, grouping: Grouping, after: Chain, result: Tensor, target: Target, measured: bool = False
+) -> Kernel | None:
+    """None if a tile's groups outgrow the chip. If they are `measured` already, they never do."""
     view, vector = grouping.as_slabs(), min(result.element.widest_vector, QUAD)
     length, across, width = map(grouping.size, (grouping.far, grouping.beside, grouping.near))
     if view.cols < 4 * vector or length < 2 * vector or not grouping.exact:
         vector = vector_width(view.cols, vector)
-    slab, ragged_frame = _Slab(length, across, width, vector, result.element.size), Frame(view, vector, anchor=result, overhang=True)
-    keeping = Keeping.of(pending, ragged_frame)
-    tile, holding = _second_read(slab, keeping) if given else _one_read(slab, keeping, target)
+    slab = _Slab(length, across, width, vector, result.element.size)
+    ragged = Frame(view, vector, anchor=result, overhang=True)
+    keeping = Keeping.of(pending, ragged, grouping)
+    tile, holding = _second_read(slab, keeping) if measured else _whole(slab, keeping) or _parked(slab, keeping, target)
+    if not holding.fits(tile.groups, target):
+        return None
 
-    tiles_across = ceil_div(across, tile.groups)
+    tiles_across, frame = ceil_div(across, tile.groups), ragged if tile.ragged else Frame(view, vector)
     chunks = grouping.size(grouping.outer) * tiles_across * holding.parts
-    frame = ragged_frame if tile.ragged else Frame(view, vector)
-    kernel = holding.kernel("normalise_columns", tile.groups, pending, after, result, frame)
-    return replace(kernel, blocks=chunks).extended(
+    return holding.kernel("normalise_columns", chunks, tile.groups, pending, after, result, frame).extended(
         {
             "TILE_COLS": tile.cols,
             "GROUP_COLS": tile.group_cols,
             "MEMBERS": tile.members,
-            "CREW": min(power_of_two(tile.threads // tile.groups + 1) // 2 or 1, WARP),
+            "CREW": min(round_down_to_power_of_two(tile.threads // tile.groups), WARP),
             "RAGGED": tile.ragged,
-            "GIVEN": given,
+            "GIVEN": measured,
         },
         {
             "length": length,
             "width": width,
+            "groups": grouping.groups,
             "groups_across": across,
             "tiles_across": Divisor(tiles_across),
             "col_parts": Divisor(tile.col_parts),
-            "chunks": chunks,
         },
     )
 
 
-def _one_read(slab: _Slab, keeping: Keeping, target: Target) -> tuple[_Tile, Holding]:
-    for threads, segment in _IN_REGISTERS:
+def _whole(slab: _Slab, keeping: Keeping) -> tuple[_Tile, Holding] | None:
+    for threads, segment in _WHOLE_TILES:
         tile = slab.tile(segment, keeping.most(), threads)
         if tile.col_parts == 1 and (vectors := ceil_div(slab.length, tile.members)) <= keeping.most():
             return tile, Holding.in_registers(keeping, tile.threads, vectors, roomy=True)
+    return None
 
-    for segment in _PARKED_SEGMENTS:
-        tile = slab.tile(segment, keeping.most(keeping.budget.register_bytes), keeping.budget.threads)
-        # The table, the totals and the first values of kernels/columns.cuh, and the normalisers.
-        reserved = (2 * tile.members * (tile.cols | 1) + 7 * tile.groups + 128) * keeping.element.real.size
-        holding = Holding.parked(keeping, tile.threads, ceil_div(slab.length, tile.members), reserved, target)
+
+def _parked(slab: _Slab, keeping: Keeping, target: Target) -> tuple[_Tile, Holding]:
+    """Neighbouring tiles run at other times, so wide ones waste least of the cache lines that they share.
+
+    But each group of a tile is an entry on the board, and a wide tile has more parts.
+    """
+    whole_lines = slab.across * slab.width * slab.size % LINE_BYTES == 0 and LINE_BYTES % (slab.width * slab.size) == 0
+    parking = MEDIUM_CHUNKS if keeping.packed else LARGE_CHUNKS
+    lines = 8 if slab.width >= 8 else 1 if whole_lines else 4
+    while True:
+        tile = slab.tile(lines * LINE_BYTES, keeping.most(parking.register_bytes), PARKING_THREADS)
+        vectors, reserved = ceil_div(slab.length, tile.members), tile.shared_values * keeping.element.real.size
+        holding = Holding.parked(keeping, tile.threads, vectors, parking, reserved, target)
         holding = replace(holding, parts=holding.parts * tile.col_parts)
-        if holding.load(target) <= _EASY_LOAD:
-            break
-    return tile, holding
+        if lines == 1 or holding.load(target) <= 0.5:
+            return tile, holding
+        lines //= 2
 
 
 def _second_read(slab: _Slab, keeping: Keeping) -> tuple[_Tile, Holding]:
-    threads, each = 256, keeping.most()
-    tile = slab.tile(threads * keeping.nbytes, each, threads)
-    holding = Holding.in_registers(keeping, tile.threads, each, roomy=True)
-    return tile, replace(holding, parts=ceil_div(slab.length, tile.members * each) * tile.col_parts)
+    tile = slab.tile(_SECOND_READ_THREADS * keeping.nbytes, keeping.most(), _SECOND_READ_THREADS)
+    holding = Holding.in_registers(keeping, tile.threads, keeping.most(), roomy=True)
+    return tile, replace(holding, parts=ceil_div(slab.length, tile.members * keeping.most()) * tile.col_parts)

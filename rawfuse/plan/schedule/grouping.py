@@ -53,6 +53,11 @@ class Grouping:
     def group_size(self) -> int:
         return self.size(self.far + self.near)
 
+    @property
+    def spans_batch(self) -> bool:
+        """Whether a group's size follows the batch size, so that a kernel should not depend on it closely."""
+        return 0 in self.far + self.near
+
     def as_rows(self) -> View:
         """Each group is a row."""
         return View(self.shape, self.kept, self.far + self.near)

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
+from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Divisor, Fill, Function, Kernel, Launch
 from rawfuse.plan.memory import Address, Scratch, Tensor
 from rawfuse.plan.schedule.columns import columns_kernel
-from rawfuse.plan.schedule.endings import PARTIAL_BYTES, Tracking, tracking_channels
+from rawfuse.plan.schedule.endings import Tracking, tracking_channels
 from rawfuse.plan.schedule.grouping import Grouping
 from rawfuse.plan.schedule.pointwise import schedule_map
 from rawfuse.plan.schedule.reduce import schedule_measure, schedule_reduce
@@ -26,8 +27,6 @@ from rawfuse.plan.steps import (
 from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import QUAD
 
-_GIVEN = False
-_EXTRA = 0.8
 _SHORTEST_RUN = 256  # bytes; rows made of shorter runs would waste much of each cache line that they touch
 _MOST_CACHED_BYTES = 16 << 20  # of parameters that every group reads
 
@@ -37,67 +36,46 @@ def schedule_norm(pending: Pending, norm: Normalise, after: Chain, result: Tenso
     result = replace(result, shape=shape, strides=result.strides_in(shape))  # drops any new leading axes of 1
     if split:
         after, result = with_tensors(after, lambda tensor: tensor.split(shape, split)), result.split(shape, split)
-    pending = pending.split(split)
+    pending, real = pending.split(split), result.element.real
     grouping = Grouping.of(pending.shape, norm.axes, result.order_in(pending.shape))
-    tracking, averaging = _tracking(norm, grouping, result, target)
+    tracking, averaging = _tracking(norm, grouping, real, target)
+    statistic, layers = {"REDUCTION": norm.statistic, "APPLY": norm.method}, origins(*pending.chain, norm, *after)
 
-    launches = _one_read(pending, norm, after, result, grouping, tracking, target)
-    if launches is None:
-        measure = Measure.of(norm, pending.shape, result.element.real, grouping.kept)
-        if _is_rows(grouping, result) or not (grouping.outer or _GIVEN):
-            second = schedule_map(replace(pending, chain=(*pending.chain, measure.second_half, *after)), result)
-        else:  # each sample has its own normalisers, which a map would load for every value
-            second = columns_kernel(pending, grouping, after, result, target, given=True)
-            constants = {"REDUCTION": norm.statistic, "APPLY": norm.method}
-            second = second.extended(constants, dict(measure.normaliser), {}, origins(*pending.chain, norm, *after))
-        launches = [*schedule_measure(pending, measure, target, tracking), second]
-    return launches + averaging
+    if kernel := _one_read(pending, grouping, after, result, target):
+        kernel = kernel.extended(statistic | tracking.constants, {"eps": norm.eps, **tracking.arguments}, {}, layers)
+        launches = _exchanging(kernel, norm, grouping, real, target) if kernel.constants.get("EXCHANGE") else [kernel]
+        return [*launches, *averaging]
+
+    measure = Measure.of(norm, pending.shape, real, grouping.kept)
+    # With several slabs a map would load the normalisers for every value, as they do not repeat.
+    if grouping.outer and (kernel := columns_kernel(pending, grouping, after, result, target, measured=True)):
+        second = kernel.extended(statistic, dict(measure.normaliser), {}, layers)
+    else:
+        second = schedule_map(replace(pending, chain=(*pending.chain, measure.second_half, *after)), result)
+    return [*schedule_measure(pending, measure, target, tracking), second, *averaging]
 
 
-def _one_read(
-    pending: Pending,
-    norm: Normalise,
-    after: Chain,
-    result: Tensor,
-    grouping: Grouping,
-    tracking: Tracking,
-    target: Target,
-) -> list[Launch] | None:
+def _one_read(pending: Pending, grouping: Grouping, after: Chain, result: Tensor, target: Target) -> Kernel | None:
     """None if a group, with the parameters that it needs, outgrows the chip."""
     if kernel := staged(pending, grouping):
         writing = Function(after, kernel.functions["source"].frame)
-        kernel = kernel.extended({"NORMALISE": 1}, {"result": result}, {"after": writing})
-    else:
-        kernel = (rows_kernel if _is_rows(grouping, result) else columns_kernel)(
-            pending, grouping, after, result, target
-        )
-    constants = {"REDUCTION": norm.statistic, "APPLY": norm.method, **tracking.constants}
-    kernel = kernel.extended(
-        constants, {"eps": norm.eps, **tracking.arguments}, {}, origins(*pending.chain, norm, *after)
-    )
-    if not kernel.constants.get("EXCHANGE"):
-        return [kernel]
+        return kernel.extended({"NORMALISE": 1}, {"result": result}, {"after": writing})
+    if _rereads_too_much(pending.chain + after, grouping):
+        return None
+    near, far = grouping.size(grouping.near), grouping.size(grouping.far)
+    as_rows = far == 1 or (near * result.element.size >= _SHORTEST_RUN and (near % QUAD == 0 or far < 2 * QUAD))
+    return (rows_kernel if as_rows else columns_kernel)(pending, grouping, after, result, target)
 
+
+def _exchanging(kernel: Kernel, norm: Normalise, grouping: Grouping, real: Element, target: Target) -> list[Launch]:
+    """Adds the board of kernels/exchange.cuh, and launches only as many blocks as can run at once."""
     parts = kernel.arguments["parts"]
     assert isinstance(parts, Divisor)
-    resident = target.sm_count * int(kernel.constants["RESIDENT"])
-    if parts.value > resident * (int(kernel.constants["DEPTH"]) + _EXTRA) or _rereads_too_much(pending.chain + after, grouping):
-        return None
-    normaliser_bytes = 4 * result.element.real.size
-    nbytes = normaliser_bytes + grouping.groups * (normaliser_bytes + parts.value * PARTIAL_BYTES[norm.statistic])
-    board = Address(Scratch(nbytes))
-    kernel = kernel.extended({"PARTIAL_BYTES": PARTIAL_BYTES[norm.statistic]}, {"board": board, "groups": grouping.groups})
-    return [Fill(board, nbytes, 0xFF), _cooperative(kernel, resident)]
-
-
-def _cooperative(kernel: Kernel, resident: int) -> Kernel:
-    return replace(kernel, blocks=min(kernel.blocks, resident), cooperative=True)
-
-
-def _is_rows(grouping: Grouping, result: Tensor) -> bool:
-    near, far = grouping.size(grouping.near), grouping.size(grouping.far)
-    long_runs = near * result.element.size >= _SHORTEST_RUN
-    return far == 1 or (long_runs and (near % QUAD == 0 or far < 2 * QUAD))
+    normaliser_bytes, partial_bytes = 4 * real.size, (2 if "Softmax" in norm.statistic else 4) * real.size
+    nbytes = normaliser_bytes + grouping.groups * (normaliser_bytes + parts.value * partial_bytes)
+    board, blocks = Address(Scratch(nbytes)), min(kernel.blocks, target.sm_count * int(kernel.constants["RESIDENT"]))
+    kernel = kernel.extended({"PARTIAL_BYTES": partial_bytes}, {"board": board})
+    return [Fill(board, nbytes, 0xFF), replace(kernel, blocks=blocks, cooperative=True)]
 
 
 def _rereads_too_much(chain: Chain, grouping: Grouping) -> bool:
@@ -106,9 +84,9 @@ def _rereads_too_much(chain: Chain, grouping: Grouping) -> bool:
     return grouping.groups > 2 and sum(each.reach * each.element.size for each in shared) > _MOST_CACHED_BYTES
 
 
-def _tracking(norm: Normalise, grouping: Grouping, result: Tensor, target: Target) -> tuple[Tracking, list[Launch]]:
+def _tracking(norm: Normalise, grouping: Grouping, real: Element, target: Target) -> tuple[Tracking, list[Launch]]:
     """How the norm keeps running statistics, and any launches after it that average them over the samples."""
-    running, real = norm.running, result.element.real
+    running = norm.running
     if running is None or running.batches is not None:
         return tracking_channels(running), []
     shape, launches, arguments = kept_shape(grouping.shape, norm.axes), [], {}

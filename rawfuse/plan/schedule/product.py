@@ -9,7 +9,7 @@ from rawfuse.plan.launches import Argument, Divisor, Function, Gemm, Kernel, Lau
 from rawfuse.plan.memory import Address, Scratch, Stored, Tensor
 from rawfuse.plan.packing import BLOCK_DEPTH, FORMAT, Packing
 from rawfuse.plan.schedule.pointwise import schedule_map
-from rawfuse.plan.schedule.stream import Streaming
+from rawfuse.plan.schedule.stream import Streaming, streaming
 from rawfuse.plan.schedule.tail import Tail, schedule_tail
 from rawfuse.plan.steps import Pending, Product, Stage, origins, split_tail
 from rawfuse.plan.target import Target
@@ -44,21 +44,21 @@ def schedule_product(
     pending: Pending, product: Product, stages: tuple[Stage, ...], result: Tensor, target: Target
 ) -> list[Launch]:
     shape = (*pending.shape[:-1], product.weight.shape[0])
-    if (streaming := Streaming(pending, product, target)).applies:
-        return _streamed(streaming, product, shape, stages, result, target)
+    if stream := streaming(pending, product, target):
+        return _streamed(stream, shape, stages, result, target)
     schedule = _on_hopper if target.split_product and product.element is not Element.float64 else _on_cublas
     return schedule(pending, product, shape, stages, result, target)
 
 
 def _streamed(
-    streaming: Streaming, product: Product, shape: Shape, stages: tuple[Stage, ...], result: Tensor, target: Target
+    stream: Streaming, shape: Shape, stages: tuple[Stage, ...], result: Tensor, target: Target
 ) -> list[Launch]:
     chain, core, _ = split_tail(stages)
-    if core is None and streaming.slices == 1:
-        return [streaming.kernel(chain, result)]
-    sums = Tensor.scratch((streaming.slices, *shape), product.element.real)
+    if core is None and stream.slices == 1:
+        return [stream.kernel(chain, result)]
+    sums = Tensor.scratch((stream.slices, *shape), stream.product.element.real)
     tail = schedule_tail(shape, stages, result, _SLICED_TAIL_HEIGHT, target)
-    return [streaming.kernel((), sums), _tail_kernel(tail, sums, streaming.slices), *tail.finish]
+    return [stream.kernel((), sums), _tail_kernel(tail, sums, stream.slices), *tail.finish]
 
 
 def _on_hopper(

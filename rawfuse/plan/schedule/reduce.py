@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 from rawfuse.plan.addressing import Frame, Lanes, View
 from rawfuse.plan.launches import Argument, Divisor, Function, Kernel, Launch, reading
 from rawfuse.plan.memory import Axes, Tensor
-from rawfuse.plan.schedule.endings import Ending, Tracking, measuring, schedule_finish, storing, tracking_channels
+from rawfuse.plan.schedule.endings import (
+    PARTIAL_BYTES,
+    Ending,
+    Tracking,
+    measuring,
+    schedule_finish,
+    storing,
+    tracking_channels,
+)
 from rawfuse.plan.schedule.grouping import Grouping
 from rawfuse.plan.schedule.staged import staged
 from rawfuse.plan.steps import Chain, Measure, Pending, Reduce, origins
@@ -14,6 +22,8 @@ from rawfuse.plan.tiles import QUAD, SHORTEST_RAGGED_ROW, WARP, ceil_div, coarse
 
 _THREADS = 256
 _THREADS_WANTED_PER_SM = 4096  # a few waves, so that the last one is a small part of the work
+_THREADS_OF_A_WAVE = 512
+_HEAVY_PARTIAL_BYTES = 16
 _BYTES_AT_ONCE = 128  # that a thread loads
 _MOST_AT_ONCE = 16  # vectors
 _ROW_SEGMENT = 512  # bytes of neighbouring outputs that a block takes
@@ -65,6 +75,9 @@ def _launches(pending: Pending, grouping: Grouping, ending: Ending, target: Targ
 
     teams = _teams(pending.source, grouping, target)
     wanted_chunks = ceil_div(target.sm_count * _THREADS_WANTED_PER_SM, teams.per_chunk * teams.size)
+    if not teams.constants["ALONG"] and PARTIAL_BYTES[ending.reduction] >= _HEAVY_PARTIAL_BYTES:
+        # Merging large partial results lane by lane is slow, so there is just one wave of blocks to do it.
+        wanted_chunks = target.sm_count * _THREADS_OF_A_WAVE // (teams.per_chunk * teams.size) or wanted_chunks
     chunk_length = max(round_up(ceil_div(teams.length, wanted_chunks), teams.values_at_once), 4 * teams.values_at_once)
     chunks = ceil_div(teams.length, chunk_length)
 

@@ -1,12 +1,10 @@
 """The kernel of a norm whose groups are rows, by how much of the chip one row needs."""
 
-from dataclasses import replace
-
 from rawfuse.plan.addressing import Frame, Lanes
 from rawfuse.plan.launches import Kernel
 from rawfuse.plan.memory import Tensor
 from rawfuse.plan.schedule.grouping import Grouping
-from rawfuse.plan.schedule.holding import Holding, Keeping
+from rawfuse.plan.schedule.holding import LARGE_CHUNKS, PARKING_THREADS, SMALL_CHUNKS, Holding, Keeping
 from rawfuse.plan.steps import Chain, Pending, tensors
 from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import (
@@ -21,47 +19,60 @@ from rawfuse.plan.tiles import (
     vector_width,
 )
 
-_LARGEST_TEAM = 512
+_LARGEST_TEAM = 512  # so that two blocks take turns on an SM
+_SHORT_ROW, _VALUES_OF_A_SHORT_ROW = 256, 16  # more threads than it needs, so that a warp's loads fill cache lines
 _SHARED_BYTES_RESERVED = 512
-_FEW_VALUES = 256
+_FEW_ROUNDS = 24  # chunks a block; with fewer, the first and the last are much of the time
 
 
-def rows_kernel(pending: Pending, grouping: Grouping, after: Chain, result: Tensor, target: Target) -> Kernel:
+def rows_kernel(pending: Pending, grouping: Grouping, after: Chain, result: Tensor, target: Target) -> Kernel | None:
+    """None if a row outgrows the chip."""
     frame = _frame(grouping, pending.chain + after, result)
-    team, holding = _team(Keeping.of(pending, frame), frame, follows_batch=bool(grouping.far), target=target)
-    chunks = frame.view.rows * holding.parts
-    kernel = holding.kernel("normalise_rows", 1, pending, after, result, frame)
-    return replace(kernel, blocks=ceil_div(chunks * team, holding.threads)).extended(
-        {"TEAM": team, "RAGGED": frame.anchor is not None}, {"length": frame.view.cols, "chunks": chunks}
-    )
-
-
-def _team(keeping: Keeping, frame: Frame, follows_batch: bool, target: Target) -> tuple[int, Holding]:
-    """How many threads take a row or a part of one, and what they hold."""
-    vector, vectors, each = frame.vector, frame.view.cols // frame.vector, keeping.most()
-    if vectors > _LARGEST_TEAM * each:
-        team = keeping.budget.threads
-        return team, Holding.parked(keeping, team, ceil_div(vectors, team), _SHARED_BYTES_RESERVED, target)
-
-    if vectors <= WARP * each:
-        # A short row gets more threads than it needs, so that a warp's loads cover whole cache lines.
-        team = team_for(vectors * vector, vector, 16 if frame.view.cols < _FEW_VALUES else each * vector)
-        team = max(team, 2 * vector if frame.anchor else 1)
+    keeping, rows, vectors = Keeping.of(pending, frame, grouping), frame.view.rows, frame.view.cols // frame.vector
+    if vectors <= _LARGEST_TEAM * keeping.most():
+        team = _team(frame, keeping.most(), grouping.spans_batch)
+        each = ceil_div(vectors, team)
+        holding = Holding.in_registers(keeping, block_for(team), each, roomy=each > keeping.most())
     else:
-        team = round_up(ceil_div(vectors, each), WARP)
-        if follows_batch:
-            team = power_of_two(team)  # so that a new batch size seldom needs a new kernel
-        elif team <= 4 * WARP and 4 * vectors <= 5 * each * (team - WARP):
-            team -= WARP  # a little more for each thread is better than a small team that is half empty
-    return team, Holding.in_registers(keeping, block_for(team), ceil_div(vectors, team), roomy=vectors > team * each)
+        team = PARKING_THREADS
+        holding = _parked(keeping, rows, ceil_div(vectors, team), target)
+    if not holding.fits(1, target):
+        return None
+    chunks = ceil_div(rows * team, holding.threads) * holding.parts
+    kernel = holding.kernel("normalise_rows", chunks, 1, pending, after, result, frame)
+    return kernel.extended(
+        {"TEAM": team, "RAGGED": frame.anchor is not None}, {"length": frame.view.cols, "groups": rows}
+    )
 
 
 def _frame(grouping: Grouping, formulas: Chain, result: Tensor) -> Frame:
     view, run, widest = grouping.as_rows(), grouping.size(grouping.near or grouping.far), result.element.widest_vector
     # Eight halves would need two loads of each parameter, and each of those would use half of its cache lines.
-    operands = [each for each in tensors(formulas) if each.element.size > result.element.size]
-    if run % widest == QUAD or any(Frame(view, 1).access(each).lanes is Lanes.adjacent for each in operands):
+    wider = [each for each in tensors(formulas) if each.element.size > result.element.size]
+    if run % widest == QUAD or any(Frame(view, 1).access(each).lanes is Lanes.adjacent for each in wider):
         widest = min(widest, QUAD)
     if run % widest and run >= SHORTEST_RAGGED_ROW and not grouping.far:
         return Frame(view, widest, anchor=result)
     return Frame(view, vector_width(run, widest))
+
+
+def _team(frame: Frame, each: int, spans_batch: bool) -> int:
+    """How many threads take a row, with about `each` vectors."""
+    vector, vectors = frame.vector, frame.view.cols // frame.vector
+    if vectors <= WARP * each:
+        values = _VALUES_OF_A_SHORT_ROW if frame.view.cols < _SHORT_ROW else each * vector
+        return max(team_for(vectors * vector, vector, values), 2 * vector if frame.anchor else 1)
+    team = round_up(ceil_div(vectors, each), WARP)
+    if spans_batch:
+        return power_of_two(team)  # so that a new batch size seldom needs a new kernel
+    # A quarter more for each thread is better than a small team whose last warp is nearly empty.
+    return team - WARP if team <= 4 * WARP and 4 * vectors <= 5 * each * (team - WARP) else team
+
+
+def _parked(keeping: Keeping, rows: int, vectors: int, target: Target) -> Holding:
+    small, large = (
+        Holding.parked(keeping, PARKING_THREADS, vectors, parking, _SHARED_BYTES_RESERVED, target)
+        for parking in (SMALL_CHUNKS, LARGE_CHUNKS)
+    )
+    brief = rows * small.parts < _FEW_ROUNDS * target.sm_count * small.resident
+    return small if (keeping.packed or brief) and small.load(target) <= 0.5 else large

@@ -9,7 +9,7 @@ from rawfuse.plan.launches import Divisor, Function, Kernel, reading
 from rawfuse.plan.memory import Stored, Tensor
 from rawfuse.plan.steps import Chain, Pending, Product, origins
 from rawfuse.plan.target import Target
-from rawfuse.plan.tiles import WARP, ceil_div, power_of_two, round_up
+from rawfuse.plan.tiles import WARP, ceil_div, round_down_to_power_of_two, round_up
 
 _WARPS = 8
 _SHALLOWEST = 128  # for few columns; below it, most of the work would be adding up and storing
@@ -19,7 +19,7 @@ _SHORTEST_SLICE = 4096
 
 @dataclass(frozen=True)
 class _Warps:
-    """kernels/stream.cu explains these. Warps that are not deep share the few rows in L1."""
+    """kernels/stream.cu explains these."""
 
     few: int
     each: int
@@ -29,76 +29,90 @@ class _Warps:
     tensor_cores: bool = False
 
     def run(self, vector: int) -> int:
+        """How much of K a warp takes at once."""
         return self.batch * vector * (4 if self.tensor_cores else WARP)
 
 
-_PLAIN = (_Warps(1, 2, 4, 8, 3), _Warps(2, 4, 2, 8, 3), _Warps(4, 4, 2, 4, 2), _Warps(8, 4, 1, 2, 2))
-_ON_TENSOR_CORES = (_Warps(8, 16, 4, 8, 2, True), _Warps(16, 32, 2, 8, 2, True))
-_MOST_PLAIN = 4
+_PLAIN = _Warps(1, 2, 4, 8, 3), _Warps(2, 4, 2, 8, 3), _Warps(4, 4, 2, 4, 2)
+_WITHOUT_TF32 = (*_PLAIN, _Warps(8, 4, 1, 2, 2))
+_WITH_TF32 = (*_PLAIN, _Warps(8, 16, 4, 8, 2, True), _Warps(16, 16, 4, 8, 2, True))
 
 
+@dataclass(frozen=True)
 class Streaming:
-    """How kernels/stream.cu shares out a product, if it `applies`."""
+    pending: Pending
+    product: Product
+    few_inputs: bool
+    warps: _Warps
+    blocks: int  # a slice
+    slice_depth: int
 
-    def __init__(self, pending: Pending, product: Product, target: Target) -> None:
-        self._pending, self._product, self._vector = pending, product, product.element.widest_vector
-        self._rows, (self._cols, self._depth) = View.last_axis(pending.shape).rows, product.weight.shape
-        has_tf32 = target.capability >= 80 and product.element is not Element.float64
-        choices = (*(each for each in _PLAIN if each.few <= _MOST_PLAIN), *_ON_TENSOR_CORES) if has_tf32 else _PLAIN
-        self._few_inputs = self._rows <= choices[-1].few
-        few, many = (self._rows, self._cols) if self._few_inputs else (self._cols, self._rows)
-        self.applies = self._few_inputs or (few <= choices[-1].few and self._depth >= _SHALLOWEST)
-
-        warps = next((each for each in choices if few <= each.few), choices[-1])
-        runs = self._depth // warps.run(self._vector)
-        # Sharing K makes more blocks, which end closer together, but each warp has its own sums to add up.
-        filled = ceil_div(many, warps.each * _WARPS) >= target.sm_count
-        deep = min(warps.deep, runs // (8 if warps.tensor_cores else 2)) if filled else min(_WARPS, runs)
-        self._warps = warps = replace(warps, deep=power_of_two(deep + 1) // 2 or 1)
-        self._blocks = ceil_div(many, warps.each * _WARPS // warps.deep)
-        slices = max(1, min(target.sm_count // self._blocks, self._depth // _SHORTEST_SLICE, _MOST_SLICES))
-        self._slice_depth = round_up(ceil_div(self._depth, slices), warps.deep * warps.run(self._vector))
-        self.slices = ceil_div(self._depth, self._slice_depth)
+    @property
+    def slices(self) -> int:
+        return ceil_div(self.pending.shape[-1], self.slice_depth)
 
     def kernel(self, after: Chain, result: Tensor) -> Kernel:
-        pending, product, warps, padding = self._pending, self._product, self._warps, -self._depth % self._vector
-        stored = Stored(product.weight, product.element, padding=padding)
-        weight = Tensor(stored, product.weight.shape, (self._depth + padding, 1), product.element)
-        split_weight = product.element is Element.float32
+        pending, product, warps, element = self.pending, self.product, self.warps, self.product.element
+        (cols, depth), vector = product.weight.shape, element.widest_vector
+        stored = Stored(product.weight, element, padding=-depth % vector)
+        weight = Tensor(stored, (cols, depth), (depth + stored.padding, 1), element)
+        split_weight = element is Element.float32
         split_input = pending.source.element is Element.float32 or bool(pending.chain)
 
         def along_depth(shape: Shape) -> Frame:
-            return Frame(View.last_axis(shape), self._vector)
+            return Frame(View.last_axis(shape), vector)
 
         return Kernel(
             "stream",
-            blocks=self._blocks * self.slices,
+            blocks=self.blocks * self.slices,
             threads=_WARPS * WARP,
             constants={
                 "FEW": warps.few,
-                "FEW_INPUTS": self._few_inputs,
+                "FEW_INPUTS": self.few_inputs,
                 "EACH": warps.each,
                 "DEEP": warps.deep,
-                "VECTOR": self._vector,
+                "VECTOR": vector,
                 "BATCH": warps.batch,
                 "RESIDENT": warps.resident,
                 "TENSOR_CORES": warps.tensor_cores,
-                "SPLIT_FEW": split_input if self._few_inputs else split_weight,
-                "SPLIT_MANY": split_weight if self._few_inputs else split_input,
+                "SPLIT_FEW": split_input if self.few_inputs else split_weight,
+                "SPLIT_MANY": split_weight if self.few_inputs else split_input,
                 "SPLIT_DEPTH": self.slices > 1,
             },
             arguments={
                 "result": result,
-                "rows": self._rows,
-                "cols": self._cols,
-                "depth": self._depth,
-                "slice_depth": self._slice_depth,
-                "blocks_a_slice": Divisor(self._blocks),
+                "rows": View.last_axis(pending.shape).rows,
+                "cols": cols,
+                "depth": depth,
+                "slice_depth": self.slice_depth,
+                "blocks_a_slice": Divisor(self.blocks),
             },
             functions={
                 **reading(pending, along_depth(pending.shape)),
                 "weight": Function(weight, along_depth(weight.shape)),
-                "after": Function(after, Frame(View.last_axis((*pending.shape[:-1], self._cols)), 1)),
+                "after": Function(after, Frame(View.last_axis((*pending.shape[:-1], cols)), 1)),
             },
             layers=origins(*pending.chain, product, *after),
         )
+
+
+def streaming(pending: Pending, product: Product, target: Target) -> Streaming | None:
+    """None unless one of the operands has few enough rows."""
+    rows, (cols, depth) = View.last_axis(pending.shape).rows, product.weight.shape
+    choices = _WITH_TF32 if target.capability >= 80 and product.element is not Element.float64 else _WITHOUT_TF32
+    few_inputs = rows <= choices[-1].few
+    few, many = (rows, cols) if few_inputs else (cols, rows)
+    if not few_inputs and (few > choices[-1].few or depth < _SHALLOWEST):
+        return None
+
+    warps = next(each for each in choices if few <= each.few)
+    run = warps.run(product.element.widest_vector)
+    # Sharing K makes more blocks, which end closer together, but each warp has its own sums to add up.
+    if ceil_div(many, warps.each * _WARPS) < target.sm_count:
+        deep = min(_WARPS, depth // run)
+    else:
+        deep = min(warps.deep, depth // run // (8 if warps.tensor_cores else 2))
+    warps = replace(warps, deep=round_down_to_power_of_two(deep))
+    blocks = ceil_div(many, warps.each * _WARPS // warps.deep)
+    slices = max(1, min(target.sm_count // blocks, depth // _SHORTEST_SLICE, _MOST_SLICES))
+    return Streaming(pending, product, few_inputs, warps, blocks, round_up(ceil_div(depth, slices), warps.deep * run))
