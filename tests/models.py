@@ -162,6 +162,9 @@ CHANNELS_LAST = {
     "colours beyond the chip": ((2, 3, 2500, 2500), lambda: [GroupNorm(1, 3)]),
     "softmax, channels last": ((3, 21, 9, 9), lambda: [rf.Softmax(1), rf.Max(2, keepdims=True)]),
     "flattened, channels last": ((3, 8, 5, 6), lambda: [GroupNorm(2, 8), rf.Flatten(), Bias(240)]),
+    "flattened colours": ((2, 3, 50, 61), lambda: [rf.PReLU(3), rf.Flatten()]),
+    "best of all, channels last": ((3, 70, 9, 9), lambda: [Bias(9), rf.ArgMin(None, keepdims=True)]),
+    "tall groups, channels last": ((2, 35, 400, 400), lambda: [GroupNorm(7, 35), Bias(400)]),
     "pooled, channels last": ((3, 40, 100), lambda: [rf.MaxPool1d(4), rf.ArgMax(2)]),
 }
 

@@ -74,11 +74,13 @@ class FunctionWriter:
             innermost, clamp, detail = access.innermost, "", ""
             if access.lanes is Lanes.scattered and frame.overhang:
                 clamp = f"col = least(col, {self._field('last', frame.view.cols - 1)}); "
-            if access.lanes is Lanes.strided:
-                detail = f", {self._field('stride', innermost.stride)}"
-            if access.lanes is Lanes.stepped and innermost.modulus:
+            if access.lanes in (Lanes.strided, Lanes.stepped, Lanes.broken):
+                detail = (
+                    f", {innermost.stride if innermost.stride in (0, 1) else self._field('stride', innermost.stride)}"
+                )
+            if access.lanes in (Lanes.stepped, Lanes.broken) and innermost.modulus:
                 run = self._field("run", Divisor(innermost.modulus))
-                detail = f", {run}.value - {innermost.coordinate} % {run}"
+                detail += f", {run}.value - {innermost.coordinate} % {run}"
             self._lookups[access] = f"[&](Index col) {{ {clamp}return {self._offset(access)}; }}{detail}"
         return self._lookups[access]
 

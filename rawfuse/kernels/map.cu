@@ -1,9 +1,10 @@
-// result = before(source), over `size` values in the result's order.
+// result = before(source), over `size` values in the result's order. Neighbouring blocks take the same columns of
+// `abreast` bands.
 #include "flat.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS) map(const __grid_constant__ Args args) {
-  Index own = (Index(blockIdx.x) * THREADS + threadIdx.x) * VECTOR, period = args.period.value;
-  Index begin = own / args.period * BATCH * period;
+  Index own = (blockIdx.x / args.abreast * THREADS + threadIdx.x) * VECTOR, period = args.period.value;
+  Index begin = (own / args.period * args.abreast.value + blockIdx.x % args.abreast) * BATCH * period;
   if (begin >= args.size) return;
   Band band = {begin, least(begin + BATCH * period, args.size), period, own % args.period};
   band.copy([&](auto like, Index row, Index col) { return source<like.LANES>(args, row, col); },

@@ -52,19 +52,24 @@ DEV Index value_at(Positions, Index offset) { return offset; }
 template <class T> DEV auto value_at(const T* base, Index offset) { return load<1>(base, offset)[0]; }
 
 // How an operand's values for V neighbouring columns lie in memory. plan/addressing.py explains each.
-enum class Lanes { same, adjacent, unaligned, strided, stepped, scattered };
+enum class Lanes { same, adjacent, unaligned, strided, stepped, broken, scattered };
 
-// `detail` is the stride of strided lanes, or how many stepped lanes have the first value.
-template <Lanes LANES, int V, class Base, class F> DEV auto read(Base base, Index col, F offset_of, Index detail = 0) {
-  Index first = offset_of(col);
+// `stride` is that of the run of columns that the vector starts in, and `left` is how many columns it has from there.
+template <Lanes LANES, int V, class Base, class F>
+DEV auto read(Base base, Index col, F offset_of, Index stride = 0, Index left = V) {
+  Index first = offset_of(col), last = offset_of(col + V - 1);
+  auto is_early = [&](int i) { return i == 0 || (i < V - 1 && i < left); };
   if constexpr (LANES == Lanes::adjacent || LANES == Lanes::unaligned) {
     return load<V, LANES == Lanes::adjacent>(base, first);
   } else if constexpr (LANES == Lanes::same) {
     return splat<V>(value_at(base, first));
   } else if constexpr (LANES == Lanes::stepped) {
-    auto early = value_at(base, first), late = value_at(base, offset_of(col + V - 1));
-    return by_lane<V>([&](int i) { return i == 0 || (i < V - 1 && i < detail) ? early : late; });
+    auto early = value_at(base, first), late = value_at(base, last);
+    return by_lane<V>([&](int i) { return is_early(i) ? early : late; });
+  } else if constexpr (LANES == Lanes::scattered) {
+    return by_lane<V>([&](int i) { return value_at(base, offset_of(col + i)); });
   } else {
-    return by_lane<V>([&](int i) { return value_at(base, LANES == Lanes::strided ? first + i * detail : offset_of(col + i)); });
+    Index late = LANES == Lanes::broken ? last - (V - 1) * stride : first;
+    return by_lane<V>([&](int i) { return value_at(base, (is_early(i) ? first : late) + i * stride); });
   }
 }

@@ -25,7 +25,7 @@ def _sigmoid(x: Floats) -> Floats:
 
 
 def _hard_sigmoid(x: Floats) -> Floats:
-    return np.clip(x + 3, 0, 6) / 6
+    return np.asarray(np.clip(x + 3, 0, 6) / 6)
 
 
 class Identity(Elementwise):

@@ -59,6 +59,7 @@ class Lanes(Enum):
     unaligned = auto()
     strided = auto()
     stepped = auto()  # the same, apart from at most one change
+    broken = auto()  # strided, apart from at most one jump
     scattered = auto()
 
 
@@ -92,7 +93,7 @@ class Frame:
     def _lanes(self, tensor: Tensor, terms: tuple[Term, ...], innermost: Term) -> Lanes:
         run, stride = innermost.modulus, innermost.stride
         if run is not None and (run % self.vector or self.anywhere or self.anchor):
-            return Lanes.stepped if stride == 0 and run >= self.vector and not self.overhang else Lanes.scattered
+            return Lanes.scattered if run < self.vector or self.overhang else Lanes.broken if stride else Lanes.stepped
         if stride == 0:
             return Lanes.same
         contiguous = stride == 1 and not isinstance(tensor.buffer, Positions)

@@ -20,6 +20,7 @@ _ROLES = {
     },
     "draw": {"": "draws the key of a Dropout mask"},
     "tail": {"SPLIT_DEPTH": "adds the slices and runs the product's tail", "": "the product's tail"},
+    "transpose": {"": "pointwise, into another order in memory"},
     "map": {"": "pointwise"},
     "normalise_rows": _ONE_READ,
     "normalise_columns": _ONE_READ,

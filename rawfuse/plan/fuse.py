@@ -44,6 +44,11 @@ class Fuser:
         self._open: Step | None = None
         self._computed_as: Shape | None = None  # the shape that the open step works in, if reshaped since
 
+    @property
+    def in_c_order(self) -> bool:
+        long_axes = [axis for axis in self._order if self.shape[axis] > 1]
+        return long_axes == sorted(long_axes)
+
     def add(self, stage: Stage, shape: Shape) -> None:
         """Applies `stage`, whose result has `shape`."""
         if isinstance(stage, Normalise) and self._follows_product_down_columns(stage):
@@ -52,14 +57,14 @@ class Fuser:
             self.add(measure.second_half, shape)
             return
         if self._computed_as is not None and not isinstance(stage, Formula | Skip):
-            self._close(f"{stage.origin} follows a Flatten")
+            self._close(f"{stage.origin} needs the flattened values in memory")
         if self._open and (reason := why_cut(self._open, self.shape, stage, shape)):
             self._end_for(stage, reason)
         if self._computed_as is not None and isinstance(stage, Formula | Skip):
             if unflattened := _reshaped((stage,), shape, self._computed_as):
                 (stage,) = unflattened
             else:
-                self._close(f"{stage.origin} follows a Flatten")
+                self._close(f"{stage.origin} needs the flattened values in memory")
 
         if self._open:
             self._open = replace(self._open, tail=(*self._open.tail, stage))
@@ -77,8 +82,7 @@ class Fuser:
 
     def reshape(self, origin: Origin, shape: Shape) -> None:
         """In C order. That moves no values, unless they lie in another order."""
-        long_axes = [axis for axis in self._order if self.shape[axis] > 1]
-        if self._open and long_axes != sorted(long_axes):
+        if self._open and not self.in_c_order:
             self._close(f"{origin} changes the order of the values in memory")
         source = self._pending.source.reshaped(self.shape, shape)
         chain = _reshaped(self._pending.chain, self.shape, shape)

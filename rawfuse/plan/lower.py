@@ -53,7 +53,9 @@ def lower(layer: Layer, path: str, fuser: Fuser) -> None:
         fuser.restart(Tensor.of(_ZERO, element), result)
         fuser.add(Formula(origin, "return c;", (("c", layer.of_nothing),)), result)
     else:
-        core = _core(layer, origin, shape, element)
+        if layer.gives_indices and layer.settings["axis"] is None and not fuser.in_c_order:
+            fuser.reshape(origin, (math.prod(shape),))  # positions count in C order, and kernels meet them in order
+        core = _core(layer, origin, fuser.shape, element)
         if math.prod(shape):
             fuser.add(core, result)
         else:

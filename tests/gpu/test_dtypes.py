@@ -11,9 +11,10 @@ from tests.models import MODELS, PRODUCTS, build, linear, randomised
 HALVES = [np.float16, ml_dtypes.bfloat16]
 
 
-@pytest.mark.parametrize("dtype", [np.float64, *HALVES])
+@pytest.mark.parametrize("wide", [False, True])
 @pytest.mark.parametrize("name", MODELS)
-def test_model_matches_its_reference(name, dtype):
+def test_model_matches_its_reference(name, wide):
+    dtype = np.float64 if wide else HALVES[list(MODELS).index(name) % 2]  # the halves differ only in conversion
     assert_matches(build(name)[0], input_for(name, dtype))
 
 

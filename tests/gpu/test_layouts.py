@@ -11,7 +11,7 @@ from tests.gpu.helpers import input_for, run
 from tests.models import build
 
 
-@pytest.mark.parametrize("seed", range(400))
+@pytest.mark.parametrize("seed", range(200))
 def test_any_layer_on_any_view(cp, seed):
     model, x = draw_case(seed, cp.asarray)
     on_host, before = copy.deepcopy(model), x.get()

@@ -14,7 +14,7 @@ from rawfuse.plan.memory import Port, Tensor
 
 def draw_view(generator):
     """An array whose values are their offsets in memory, the same as a tensor, and a shape that it broadcasts to."""
-    shape = tuple(map(int, generator.choice([1, 2, 3, 4, 8], generator.integers(2, 5))))
+    shape = tuple(map(int, generator.choice([1, 2, 3, 4, 5, 8], generator.integers(2, 5))))
     whole = np.arange(9 ** len(shape)).reshape([9] * len(shape)).transpose(generator.permutation(len(shape)))
     array = whole[tuple(slice(size if generator.random() < 0.7 else 1) for size in shape)]
     array = [array, np.flip(array, -1), np.arange(array.size).reshape(array.shape)][generator.integers(3)]
@@ -42,8 +42,8 @@ def test_terms_find_every_value_of_any_view(seed):
     np.testing.assert_array_equal(offsets, expected)
 
     vectors = expected[:, : view.cols // 4 * 4].reshape(-1, 4)
-    if access.lanes is Lanes.stepped:
-        assert (np.count_nonzero(np.diff(vectors), axis=1) <= 1).all()
+    if access.lanes in (Lanes.stepped, Lanes.broken):
+        assert (np.count_nonzero(np.diff(vectors) != access.innermost.stride, axis=1) <= 1).all()
     elif access.lanes is not Lanes.scattered:
         assert (np.diff(vectors) == access.innermost.stride).all()
     if access.lanes is Lanes.adjacent:

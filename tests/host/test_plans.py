@@ -73,7 +73,7 @@ def test_groupnorm_4d_is_one_kernel_with_under_a_hundredth_of_extra_memory():
         ([rf.Scale(256), rf.Softmax(0), rf.Dropout()], "draw normalise_columns", None),
         ([rf.ReLU(), rf.MaxPool1d(2), rf.Flatten(0), rf.Bias(8192)], "staged", None),
         ([rf.ReLU(), rf.Flatten(0), rf.ArgMax(0)], "reduce", None),
-        ([Bias(256), rf.Flatten(0), rf.Softmax()], "map normalise_rows", "follows a Flatten"),
+        ([Bias(256), rf.Flatten(0), rf.Softmax()], "map normalise_rows", "needs the flattened values"),
         ([Linear(256, 100), rf.Softmax()], "pack product", None),
         ([SiLU(), Linear(256, 10), Mish()], "stream", None),
         ([GroupNorm(4, 256), Min(1)], "normalise_rows reduce", "needs a kernel of its own"),

@@ -86,7 +86,7 @@ class _Slab:
 def columns_kernel(
     pending: Pending, grouping: Grouping, after: Chain, result: Tensor, target: Target, measured: bool = False
 ) -> Kernel | None:
-    """None if a tile's groups outgrow the chip. If they are `measured` already, they never do."""
+    """None if a tile's groups are too large for one read. If they are `measured` already, this is the second."""
     view, vector = grouping.as_slabs(), min(result.element.widest_vector, QUAD)
     length, across, width = map(grouping.size, (grouping.far, grouping.beside, grouping.near))
     if view.cols < 4 * vector or length < 2 * vector or not grouping.exact:
@@ -94,10 +94,11 @@ def columns_kernel(
     slab = _Slab(length, across, width, vector, result.element.size)
     ragged = Frame(view, vector, anchor=result, overhang=True)
     keeping = Keeping.of(pending, ragged, grouping)
-    tile, holding = _second_read(slab, keeping) if measured else _whole(slab, keeping) or _parked(slab, keeping, target)
-    if not holding.fits(tile.groups, target):
+    chosen = _second_read(slab, keeping) if measured else _whole(slab, keeping) or _parked(slab, keeping, target)
+    if chosen is None:
         return None
 
+    tile, holding = chosen
     tiles_across, frame = ceil_div(across, tile.groups), ragged if tile.ragged else Frame(view, vector)
     chunks = grouping.size(grouping.outer) * tiles_across * holding.parts
     return holding.kernel("normalise_columns", chunks, tile.groups, pending, after, result, frame).extended(
@@ -128,22 +129,23 @@ def _whole(slab: _Slab, keeping: Keeping) -> tuple[_Tile, Holding] | None:
     return None
 
 
-def _parked(slab: _Slab, keeping: Keeping, target: Target) -> tuple[_Tile, Holding]:
-    """Neighbouring tiles run at other times, so wide ones waste least of the cache lines that they share.
+def _parked(slab: _Slab, keeping: Keeping, target: Target) -> tuple[_Tile, Holding] | None:
+    """Neighbouring tiles run at other times, so a tile that shares cache lines with them must be wide to waste little.
 
-    But each group of a tile is an entry on the board, and a wide tile has more parts.
+    But each group of a tile is an entry on the board, and a wide tile has more parts. None if two reads are faster.
     """
     whole_lines = slab.across * slab.width * slab.size % LINE_BYTES == 0 and LINE_BYTES % (slab.width * slab.size) == 0
     parking = MEDIUM_CHUNKS if keeping.packed else LARGE_CHUNKS
-    lines = 8 if slab.width >= 8 else 1 if whole_lines else 4
-    while True:
+    widths = [8, 4, 2] if slab.width >= 8 else [] if whole_lines else [4]
+    for lines in widths + [1] * whole_lines:
         tile = slab.tile(lines * LINE_BYTES, keeping.most(parking.register_bytes), PARKING_THREADS)
         vectors, reserved = ceil_div(slab.length, tile.members), tile.shared_values * keeping.element.real.size
         holding = Holding.parked(keeping, tile.threads, vectors, parking, reserved, target)
         holding = replace(holding, parts=holding.parts * tile.col_parts)
-        if lines == 1 or holding.load(target) <= 0.5:
-            return tile, holding
-        lines //= 2
+        if holding.load(target) <= 0.5:
+            break
+    worthwhile = holding.load(target) <= (0.7 if keeping.packed or not whole_lines else 1.5)
+    return (tile, holding) if worthwhile and holding.fits(tile.groups, target) else None
 
 
 def _second_read(slab: _Slab, keeping: Keeping) -> tuple[_Tile, Holding]:

@@ -10,11 +10,9 @@ from rawfuse.plan.steps import Chain, Measure, Origin, Reduce, Running, origins
 from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import ceil_div
 
-PARTIAL_BYTES = {
-    **dict.fromkeys(("Minimum", "Maximum", "Sum", "Mean"), 8),
-    **dict.fromkeys(("ArgMinimum", "ArgMaximum", "LogSumExp", "Softmax", "LogSoftmax"), 16),
-    **dict.fromkeys(("Moments", "MeanSquare"), 32),
-}
+# The most bytes of a partial result, for the structs of kernels/statistics.cuh and then of kernels/reductions.cuh.
+STATISTICS = {"Moments": 32, "MeanSquare": 32, "Softmax": 16, "LogSoftmax": 16, "LogSumExp": 16}
+PARTIAL_BYTES = STATISTICS | {"Minimum": 8, "Maximum": 8, "Sum": 8, "Mean": 8, "ArgMinimum": 16, "ArgMaximum": 16}
 _THREADS = 256
 
 

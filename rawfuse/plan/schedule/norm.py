@@ -6,7 +6,7 @@ from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Divisor, Fill, Function, Kernel, Launch
 from rawfuse.plan.memory import Address, Scratch, Tensor
 from rawfuse.plan.schedule.columns import columns_kernel
-from rawfuse.plan.schedule.endings import Tracking, tracking_channels
+from rawfuse.plan.schedule.endings import STATISTICS, Tracking, tracking_channels
 from rawfuse.plan.schedule.grouping import Grouping
 from rawfuse.plan.schedule.pointwise import schedule_map
 from rawfuse.plan.schedule.reduce import schedule_measure, schedule_reduce
@@ -56,7 +56,7 @@ def schedule_norm(pending: Pending, norm: Normalise, after: Chain, result: Tenso
 
 
 def _one_read(pending: Pending, grouping: Grouping, after: Chain, result: Tensor, target: Target) -> Kernel | None:
-    """None if a group, with the parameters that it needs, outgrows the chip."""
+    """None if a group, with the parameters that it needs, outgrows the chip, or if two reads are faster."""
     if kernel := staged(pending, grouping):
         writing = Function(after, kernel.functions["source"].frame)
         return kernel.extended({"NORMALISE": 1}, {"result": result}, {"after": writing})
@@ -71,7 +71,7 @@ def _exchanging(kernel: Kernel, norm: Normalise, grouping: Grouping, real: Eleme
     """Adds the board of kernels/exchange.cuh, and launches only as many blocks as can run at once."""
     parts = kernel.arguments["parts"]
     assert isinstance(parts, Divisor)
-    normaliser_bytes, partial_bytes = 4 * real.size, (2 if "Softmax" in norm.statistic else 4) * real.size
+    normaliser_bytes, partial_bytes = 4 * real.size, STATISTICS[norm.statistic] // 8 * real.size  # Reals, not doubles
     nbytes = normaliser_bytes + grouping.groups * (normaliser_bytes + parts.value * partial_bytes)
     board, blocks = Address(Scratch(nbytes)), min(kernel.blocks, target.sm_count * int(kernel.constants["RESIDENT"]))
     kernel = kernel.extended({"PARTIAL_BYTES": partial_bytes}, {"board": board})

@@ -6,25 +6,62 @@ from rawfuse.plan.addressing import Frame, Lanes, View
 from rawfuse.plan.launches import Divisor, Kernel, reading
 from rawfuse.plan.memory import Tensor
 from rawfuse.plan.steps import Pending, origins, tensors
-from rawfuse.plan.tiles import LINE_BYTES, ceil_div, round_up
+from rawfuse.plan.tiles import LINE_BYTES, ceil_div, power_of_two, round_up
 
 _THREADS = 256
 _BATCH = 2
 _BATCH_SHARING_OPERANDS = 4
+_LONG_PERIOD, _MOST_ABREAST = 1 << 18, 16
+_TILE_VALUES, _TILE_SIDE = 4096, 64
 
 
 def schedule_map(pending: Pending, result: Tensor) -> Kernel:
     view, vector = View.flat(result), result.element.widest_vector
+    if kernel := _transposing(pending, result):
+        return kernel
     repeat = _repeat(pending, Frame(view, vector), LINE_BYTES // result.element.size)
     period = round_up(_THREADS * vector, repeat)
     batch = _BATCH if repeat == 1 else _BATCH_SHARING_OPERANDS
+    bands = ceil_div(view.cols, batch * period)
+    # Long operands would leave the cache between one band and the next, so a few bands go side by side.
+    abreast = ceil_div(bands, ceil_div(bands, _MOST_ABREAST)) if period >= _LONG_PERIOD else 1
     return Kernel(
         "map",
-        blocks=ceil_div(ceil_div(view.cols, batch * period) * period, _THREADS * vector),
+        blocks=ceil_div(ceil_div(bands, abreast) * period, _THREADS * vector) * abreast,
         threads=_THREADS,
         constants={"VECTOR": vector, "BATCH": batch},
-        arguments={"result": result, "size": view.cols, "period": Divisor(period)},
+        arguments={"result": result, "size": view.cols, "period": Divisor(period), "abreast": Divisor(abreast)},
         functions=reading(pending, Frame(view, vector, period=period)),
+        layers=origins(*pending.chain),
+    )
+
+
+def _transposing(pending: Pending, result: Tensor) -> Kernel | None:
+    """None if the source and the result have the same innermost axis."""
+    shape, strides = result.shape, pending.source.strides_in(result.shape)
+    order = tuple(axis for axis in result.order_in(shape) if shape[axis] > 1)
+    moving = [axis for axis in order if strides[axis]]
+    innermost = min(reversed(moving), key=lambda axis: abs(strides[axis]), default=None)
+    if innermost is None or innermost == moving[-1]:
+        return None
+    outer, inner = order[: order.index(innermost)], order[order.index(innermost) + 1 :]
+    view, rows = View(shape, outer + inner, (innermost,)), math.prod(shape[axis] for axis in inner)
+    tile_cols = min(power_of_two(view.cols), max(_TILE_SIDE, _TILE_VALUES // power_of_two(rows)), _THREADS)
+    tile_rows = _TILE_VALUES * 4 // result.element.real.size // tile_cols
+    tiles_down, tiles_across = ceil_div(rows, tile_rows), ceil_div(view.cols, tile_cols)
+    return Kernel(
+        "transpose",
+        blocks=view.rows // rows * tiles_down * tiles_across,
+        threads=_THREADS,
+        constants={"TILE_ROWS": tile_rows, "TILE_COLS": tile_cols},
+        arguments={
+            "result": result,
+            "rows": rows,
+            "cols": view.cols,
+            "tiles_down": Divisor(tiles_down),
+            "tiles_across": Divisor(tiles_across),
+        },
+        functions=reading(pending, Frame(view, 1)),
         layers=origins(*pending.chain),
     )
 

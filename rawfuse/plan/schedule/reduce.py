@@ -6,7 +6,7 @@ from rawfuse.plan.addressing import Frame, Lanes, View
 from rawfuse.plan.launches import Argument, Divisor, Function, Kernel, Launch, reading
 from rawfuse.plan.memory import Axes, Tensor
 from rawfuse.plan.schedule.endings import (
-    PARTIAL_BYTES,
+    STATISTICS,
     Ending,
     Tracking,
     measuring,
@@ -23,7 +23,6 @@ from rawfuse.plan.tiles import QUAD, SHORTEST_RAGGED_ROW, WARP, ceil_div, coarse
 _THREADS = 256
 _THREADS_WANTED_PER_SM = 4096  # a few waves, so that the last one is a small part of the work
 _THREADS_OF_A_WAVE = 512
-_HEAVY_PARTIAL_BYTES = 16
 _BYTES_AT_ONCE = 128  # that a thread loads
 _MOST_AT_ONCE = 16  # vectors
 _ROW_SEGMENT = 512  # bytes of neighbouring outputs that a block takes
@@ -48,25 +47,24 @@ class _Teams:
 
 def schedule_reduce(pending: Pending, reduce: Reduce, after: Chain, result: Tensor, target: Target) -> list[Launch]:
     pending = pending.split(reduce.split)
-    grouping = _grouping(pending, reduce.axes, result, reduce.indexed)
+    grouping = _grouping(pending, reduce.axes, result)
     return _launches(pending, grouping, storing(reduce, grouping.group_size, after, result), target)
 
 
 def schedule_measure(
     pending: Pending, measure: Measure, target: Target, tracking: Tracking | None = None
 ) -> list[Launch]:
-    grouping = _grouping(pending, measure.norm.axes, measure.normaliser[0][1], indexed=False)
+    grouping = _grouping(pending, measure.norm.axes, measure.normaliser[0][1])
     return _launches(pending, grouping, measuring(measure, tracking or tracking_channels(measure.norm.running)), target)
 
 
-def _grouping(pending: Pending, axes: Axes, result: Tensor, indexed: bool) -> Grouping:
-    """Follows the source through memory, except that groups go in the result's order, and positions in C order."""
+def _grouping(pending: Pending, axes: Axes, result: Tensor) -> Grouping:
+    """Follows the source through memory, except that groups go in the result's order."""
     order = [axis for axis in pending.source.order_in(pending.shape) if pending.shape[axis] > 1]
     long_in_result = [axis for axis, size in enumerate(result.shape) if size > 1]
     as_kept = dict(zip(long_in_result, sorted(set(order) - set(axes)), strict=True))
     kept = (as_kept[axis] for axis in result.order_in(result.shape) if axis in as_kept)
-    reduced = (axis for axis in (sorted(order) if indexed else order) if axis in axes)
-    return Grouping.of(pending.shape, axes, tuple(next(reduced if axis in axes else kept) for axis in order))
+    return Grouping.of(pending.shape, axes, tuple(axis if axis in axes else next(kept) for axis in order))
 
 
 def _launches(pending: Pending, grouping: Grouping, ending: Ending, target: Target) -> list[Launch]:
@@ -74,10 +72,10 @@ def _launches(pending: Pending, grouping: Grouping, ending: Ending, target: Targ
         return [kernel.extended(ending.constants, ending.arguments, ending.functions(1), ending.layers)]
 
     teams = _teams(pending.source, grouping, target)
-    wanted_chunks = ceil_div(target.sm_count * _THREADS_WANTED_PER_SM, teams.per_chunk * teams.size)
-    if not teams.constants["ALONG"] and PARTIAL_BYTES[ending.reduction] >= _HEAVY_PARTIAL_BYTES:
-        # Merging large partial results lane by lane is slow, so there is just one wave of blocks to do it.
-        wanted_chunks = target.sm_count * _THREADS_OF_A_WAVE // (teams.per_chunk * teams.size) or wanted_chunks
+    threads, wave = teams.per_chunk * teams.size, target.sm_count * _THREADS_OF_A_WAVE
+    wanted_chunks = ceil_div(target.sm_count * _THREADS_WANTED_PER_SM, threads)
+    if not teams.constants["ALONG"] and ending.reduction in STATISTICS and wave % threads <= wave // 6:
+        wanted_chunks = wave // threads  # merging these lane by lane is slow, so only one full wave of blocks does it
     chunk_length = max(round_up(ceil_div(teams.length, wanted_chunks), teams.values_at_once), 4 * teams.values_at_once)
     chunks = ceil_div(teams.length, chunk_length)
 

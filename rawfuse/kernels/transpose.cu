@@ -1,0 +1,29 @@
+// result = before(source), where the source's values follow each other along another axis than the result's.
+// The source is read as slabs of `rows` by `cols`, and each slab is written as `cols` by `rows`. A block turns one tile
+// over in shared memory, so that both its loads and its stores are neighbours.
+
+constexpr int EACH = TILE_ROWS * TILE_COLS / THREADS;
+
+extern "C" __global__ void __launch_bounds__(THREADS) transpose(const __grid_constant__ Args args) {
+  __shared__ Real tile[TILE_ROWS][TILE_COLS + 1];
+  Index number = blockIdx.x / args.tiles_across, slab = number / args.tiles_down;
+  Index top = number % args.tiles_down * TILE_ROWS, left = blockIdx.x % args.tiles_across * TILE_COLS;
+
+  constexpr int ROWS_AT_ONCE = THREADS / TILE_COLS;
+  u32 r = threadIdx.x / TILE_COLS, c = threadIdx.x % TILE_COLS;
+  Index col = least(left + c, args.cols - 1);
+  auto row = [&](int i) { return slab * args.rows + least(top + r + i * ROWS_AT_ONCE, args.rows - 1); };
+  Vec<1> held[EACH];
+#pragma unroll
+  for (int i = 0; i < EACH; ++i) held[i] = source<1>(args, row(i), col);
+#pragma unroll
+  for (int i = 0; i < EACH; ++i) tile[r + i * ROWS_AT_ONCE][c] = before(held[i], args, row(i), col)[0];
+  __syncthreads();
+
+  auto corner = args.result + ((size_t(slab) * args.cols + left) * args.rows + top);
+#pragma unroll
+  for (int i = 0; i < EACH; ++i) {
+    r = (threadIdx.x + i * THREADS) % TILE_ROWS, c = (threadIdx.x + i * THREADS) / TILE_ROWS;
+    if (top + r < args.rows && left + c < args.cols) store(corner + (c * args.rows + r), splat<1>(tile[r][c]));
+  }
+}
