@@ -4,7 +4,7 @@
 #include "group.cuh"
 
 constexpr int GROUPS = TILE_COLS / GROUP_COLS, CREWS = THREADS / CREW;
-static_assert(TILE_COLS % GROUP_COLS == 0 && CREW <= 32 && THREADS % 32 == 0);
+static_assert(TILE_COLS % GROUP_COLS == 0 && (CREW <= 32 || CREW == THREADS) && THREADS % 32 == 0);
 
 struct Columns {
   static constexpr int LANES = VECTOR;

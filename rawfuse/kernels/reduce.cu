@@ -13,7 +13,8 @@ using Results = Vec<OUTPUTS_EACH, REDUCTION>;
 static_assert(!ALONG || TEAM <= 32 || TEAM == THREADS);
 
 // Merges in the first `count` of N vectors, which are STEP apart from `at` on. A position past `last` reads `last`.
-template <int V, int N> DEV Results gather(const Args& args, Results results, Index row, Index col, Index at, Index last) {
+template <int V, int N>
+DEV Results gather(const Args& args, Results results, Index row, Index col, Index at, Index last) {
   int count = least<Index>((last - at) / STEP + 1, N);
   auto position = [&](int i) { return least<Index>(at + i * STEP, last); };
   auto row_of = [&](int i) { return ALONG ? row : row + position(i); };
@@ -48,8 +49,10 @@ extern "C" __global__ void __launch_bounds__(THREADS) reduce(const __grid_consta
   Results results = splat<OUTPUTS_EACH>(REDUCTION::none());
   if (live) {
     Index begin = body.begin + chunk * args.chunk_length, end = least(begin + args.chunk_length, body.end);
-    Index loose = body.loose(member);
-    if (RAGGED && chunk == 0 && loose < args.length) results = gather<ALONG ? 1 : VECTOR, 1>(args, results, row, col, loose, loose);
+#if RAGGED
+    if (Index loose = body.loose(member); chunk == 0 && loose < args.length)
+      results = gather<1, 1>(args, results, row, col, loose, loose);
+#endif
     for (Index at = begin + member * VALUES_EACH; at < end; at += BATCH * STEP)
       results = gather<VECTOR, BATCH>(args, results, row, col, at, end - VALUES_EACH);
   }

@@ -7,7 +7,9 @@ template <bool UPWARDS> struct Extreme {
   Real best;
 
   static DEV Extreme none() { return {UPWARDS ? -INFINITE : INFINITE}; }
-  static DEV Extreme merge(Extreme a, Extreme b) { return {UPWARDS ? larger(a.best, b.best) : smaller(a.best, b.best)}; }
+  static DEV Extreme merge(Extreme a, Extreme b) {
+    return {UPWARDS ? larger(a.best, b.best) : smaller(a.best, b.best)};
+  }
 
   template <class G> static DEV auto of(const G& group) {
     return group.template fold<Extreme>([](Extreme so_far, Real x, int, Index) { return merge(so_far, {x}); });
@@ -52,7 +54,8 @@ template <class T> struct Total {
 
   // Of term(x, lane) over a group.
   template <class G, class Term> static DEV auto over(const G& group, Term term) {
-    return group.template fold<Total>([&](Total so_far, Real x, int lane, Index) { return merge(so_far, {term(x, lane)}); });
+    auto add = [&](Total so_far, Real x, int lane, Index) { return merge(so_far, {term(x, lane)}); };
+    return group.template fold<Total>(add);
   }
 };
 

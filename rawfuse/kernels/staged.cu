@@ -16,7 +16,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 768 / THREADS) staged(cons
   __shared__ Vec<VECTOR> vectors[THREADS * BATCH];
   auto staged = [&](auto like, Index at) -> auto& { return *reinterpret_cast<decltype(like)*>(vectors->lanes + at); };
   Index first = blockIdx.x * args.span, size = least(args.size - first, args.span);
-  Index first_group = blockIdx.x * args.groups_per_span, groups = least(args.outputs - first_group, args.groups_per_span);
+  Index first_group = blockIdx.x * args.groups_per_span;
+  Index groups = least(args.outputs - first_group, args.groups_per_span);
 
   Band band = {first, first + size, args.period, threadIdx.x * VECTOR};
   band.copy([&](auto like, Index row, Index col) { return source<like.LANES>(args, row, col); },

@@ -73,7 +73,8 @@ template <bool CENTRED> struct alignas(16) SecondMoments {
       };
       if (!SINGLE || retried || !group.any(powers, doubtful))
         return by_lane<LANES>([&](int i) {
-          return Spread{centre[i], CENTRED ? powers[i].sum : 0, powers[i].squares, scale[i] == 1 ? group.count : -group.count};
+          Real count = scale[i] == 1 ? group.count : -group.count;
+          return Spread{centre[i], CENTRED ? powers[i].sum : 0, powers[i].squares, count};
         });
       scale = by_lane<LANES>([&](int i) { return overflowed(powers[i]) ? OVERFLOW_SCALE : 1; });
     }

@@ -11,7 +11,9 @@ DEV Vec<2, float> split_pair(Half, u32 pair) {
   return v;
 }
 
-DEV Vec<2, float> split_pair(BFloat, u32 pair) { return {__uint_as_float(pair << 16), __uint_as_float(pair & ~0xffff)}; }
+DEV Vec<2, float> split_pair(BFloat, u32 pair) {
+  return {__uint_as_float(pair << 16), __uint_as_float(pair & ~0xffff)};
+}
 
 template <class T> DEV u32 join_pair(T, float low, float high) {
   u32 pair;

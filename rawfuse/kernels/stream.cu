@@ -65,7 +65,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) stream(const __g
     for (int i = 0; i < DEEP; ++i) total += totals[output / OUTPUTS * DEEP + i][output % OUTPUTS];
     if (TENSOR_CORES && !isfinite(total)) {  // splitting turns infinity, and values close to it, into NaN
       total = 0;
-      for (Index k = begin; k < end; ++k) total += operand<1>(args, true, few, k)[0] * operand<1>(args, false, many, k)[0];
+      for (Index k = begin; k < end; ++k)
+        total += operand<1>(args, true, few, k)[0] * operand<1>(args, false, many, k)[0];
     }
     size_t offset = (size_t(slice) * args.rows + row) * args.cols + col;
     store(args.result + offset, after(splat<1>(Real(total)), args, row, col));

@@ -21,7 +21,7 @@ def _gated(x: Floats, gate: Floats) -> Floats:
 
 
 def _sigmoid(x: Floats) -> Floats:
-    return 1 / (1 + np.exp(-x))
+    return np.asarray(1 / (1 + np.exp(-x)))
 
 
 def _hard_sigmoid(x: Floats) -> Floats:

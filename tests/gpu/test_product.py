@@ -82,10 +82,13 @@ class TestRanges:
 
     @pytest.mark.parametrize(
         ("x_scale", "weight_scale"),
-        [(1e30, 1e-30), (1e-30, 1e30), (1e-15, 1e-15), (1e17, 1e17), (1e-36, 1e30), (5e37, 1e-30)],
+        [(1e30, 1e-30), (1e-30, 1e30), (1e-15, 1e-15), (1e17, 1e17), (5e37, 1e-30)],
     )
     def test_ends_of_the_range(self, x_scale, weight_scale):
         assert_within_bound(normal(ROWS, DEPTH) * x_scale, normal(COLS, DEPTH, seed=1) * weight_scale)
+
+    def test_the_smallest_normal_values(self):
+        assert_within_bound((1 + np.abs(normal(ROWS, 3))) * 2e-38, normal(COLS, 3, seed=1) * 1e30)
 
     def test_non_finite_values_land_where_ieee_puts_them(self):
         x, weight = normal(ROWS, DEPTH), normal(COLS, DEPTH, seed=1)

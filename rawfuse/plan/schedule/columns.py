@@ -7,7 +7,7 @@ from rawfuse.plan.addressing import Frame
 from rawfuse.plan.launches import Divisor, Kernel
 from rawfuse.plan.memory import Tensor
 from rawfuse.plan.schedule.grouping import Grouping
-from rawfuse.plan.schedule.holding import LARGE_CHUNKS, MEDIUM_CHUNKS, PARKING_THREADS, Holding, Keeping
+from rawfuse.plan.schedule.holding import LARGE_CHUNKS, PARKING_THREADS, Holding, Keeping
 from rawfuse.plan.steps import Chain, Pending
 from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import (
@@ -46,9 +46,14 @@ class _Tile:
         return round_up(self.slots * self.members, WARP)
 
     @property
+    def crew(self) -> int:
+        """The threads that merge each group."""
+        return self.threads if self.groups == 1 else min(round_down_to_power_of_two(self.threads // self.groups), WARP)
+
+    @property
     def shared_values(self) -> int:
         """The table, the totals and the first values of kernels/columns.cuh, the normalisers, and a little more."""
-        return 2 * self.members * (self.cols | 1) + 7 * self.groups + 128
+        return 2 * self.members * (self.cols | 1) + 7 * self.groups + 256
 
 
 @dataclass(frozen=True)
@@ -106,7 +111,7 @@ def columns_kernel(
             "TILE_COLS": tile.cols,
             "GROUP_COLS": tile.group_cols,
             "MEMBERS": tile.members,
-            "CREW": min(round_down_to_power_of_two(tile.threads // tile.groups), WARP),
+            "CREW": tile.crew,
             "RAGGED": tile.ragged,
             "GIVEN": measured,
         },
@@ -135,12 +140,11 @@ def _parked(slab: _Slab, keeping: Keeping, target: Target) -> tuple[_Tile, Holdi
     But each group of a tile is an entry on the board, and a wide tile has more parts. None if two reads are faster.
     """
     whole_lines = slab.across * slab.width * slab.size % LINE_BYTES == 0 and LINE_BYTES % (slab.width * slab.size) == 0
-    parking = MEDIUM_CHUNKS if keeping.packed else LARGE_CHUNKS
     widths = [8, 4, 2] if slab.width >= 8 else [] if whole_lines else [4]
     for lines in widths + [1] * whole_lines:
-        tile = slab.tile(lines * LINE_BYTES, keeping.most(parking.register_bytes), PARKING_THREADS)
+        tile = slab.tile(lines * LINE_BYTES, keeping.most(LARGE_CHUNKS.register_bytes), PARKING_THREADS)
         vectors, reserved = ceil_div(slab.length, tile.members), tile.shared_values * keeping.element.real.size
-        holding = Holding.parked(keeping, tile.threads, vectors, parking, reserved, target)
+        holding = Holding.parked(keeping, tile.threads, vectors, LARGE_CHUNKS, reserved, target)
         holding = replace(holding, parts=holding.parts * tile.col_parts)
         if holding.load(target) <= 0.5:
             break

@@ -31,7 +31,7 @@ class Parking:
     resident: int  # blocks an SM
 
 
-SMALL_CHUNKS, MEDIUM_CHUNKS, LARGE_CHUNKS = Parking(128, 5), Parking(192, 4), Parking(256, 3)
+SMALL_CHUNKS, LARGE_CHUNKS = Parking(128, 5), Parking(256, 3)
 
 
 @dataclass(frozen=True)

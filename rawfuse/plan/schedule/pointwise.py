@@ -16,9 +16,11 @@ _TILE_VALUES, _TILE_SIDE = 4096, 64
 
 
 def schedule_map(pending: Pending, result: Tensor) -> Kernel:
+    return _transposing(pending, result) or _in_order(pending, result)
+
+
+def _in_order(pending: Pending, result: Tensor) -> Kernel:
     view, vector = View.flat(result), result.element.widest_vector
-    if kernel := _transposing(pending, result):
-        return kernel
     repeat = _repeat(pending, Frame(view, vector), LINE_BYTES // result.element.size)
     period = round_up(_THREADS * vector, repeat)
     batch = _BATCH if repeat == 1 else _BATCH_SHARING_OPERANDS
@@ -30,7 +32,13 @@ def schedule_map(pending: Pending, result: Tensor) -> Kernel:
         blocks=ceil_div(ceil_div(bands, abreast) * period, _THREADS * vector) * abreast,
         threads=_THREADS,
         constants={"VECTOR": vector, "BATCH": batch},
-        arguments={"result": result, "size": view.cols, "period": Divisor(period), "abreast": Divisor(abreast)},
+        arguments={
+            "result": result,
+            "size": view.cols,
+            "period": Divisor(period),
+            "bands": bands,
+            "abreast": Divisor(abreast),
+        },
         functions=reading(pending, Frame(view, vector, period=period)),
         layers=origins(*pending.chain),
     )

@@ -22,16 +22,16 @@ from rawfuse.plan.tiles import QUAD, SHORTEST_RAGGED_ROW, WARP, ceil_div, coarse
 
 _THREADS = 256
 _THREADS_WANTED_PER_SM = 4096  # a few waves, so that the last one is a small part of the work
-_THREADS_OF_A_WAVE = 512
+_THREADS_OF_A_WAVE = 512  # an SM, where each has several statistics in its registers
 _BYTES_AT_ONCE = 128  # that a thread loads
 _MOST_AT_ONCE = 16  # vectors
 _ROW_SEGMENT = 512  # bytes of neighbouring outputs that a block takes
-_SHORTEST_RUN = 32
+_SHORTEST_RUN = 32  # values, for a team to follow a group from one run to the next
 
 
 @dataclass(frozen=True)
 class _Teams:
-    """How threads share `lines` reductions of `length` values each. kernels/reduce.cu explains the constants."""
+    """How threads share `lines` reductions of `length` values each. kernels/reduce.cu explains `along`."""
 
     frame: Frame
     lines: int
@@ -40,7 +40,7 @@ class _Teams:
     batch: int  # vectors that a thread loads at once
     values_at_once: int  # of each line, by the whole team
     per_chunk: int
-    constants: dict[str, int]
+    along: bool
     arguments: dict[str, Argument] = field(default_factory=dict)
     parts: int = 1  # neighbouring lines that belong to one output
 
@@ -74,7 +74,7 @@ def _launches(pending: Pending, grouping: Grouping, ending: Ending, target: Targ
     teams = _teams(pending.source, grouping, target)
     threads, wave = teams.per_chunk * teams.size, target.sm_count * _THREADS_OF_A_WAVE
     wanted_chunks = ceil_div(target.sm_count * _THREADS_WANTED_PER_SM, threads)
-    if not teams.constants["ALONG"] and ending.reduction in STATISTICS and wave % threads <= wave // 6:
+    if not teams.along and ending.reduction in STATISTICS and wave % threads <= wave // 6:
         wanted_chunks = wave // threads  # merging these lane by lane is slow, so only one full wave of blocks does it
     chunk_length = max(round_up(ceil_div(teams.length, wanted_chunks), teams.values_at_once), 4 * teams.values_at_once)
     chunks = ceil_div(teams.length, chunk_length)
@@ -84,12 +84,19 @@ def _launches(pending: Pending, grouping: Grouping, ending: Ending, target: Targ
         partials = ending.partials(count)
         finish.append(schedule_finish(partials, count // teams.parts, teams.parts, ending, target))
         ending = ending.put_off(partials, teams.lines)
-    one_at_a_time = teams.constants["ALONG"] or teams.constants["OVERLAP"]
+    ragged, overlap = teams.frame.anchor is not None, teams.frame.anywhere
     kernel = Kernel(
         "reduce",
         blocks=ceil_div(chunks * teams.per_chunk * teams.size, _THREADS),
         threads=_THREADS,
-        constants={"TEAM": teams.size, "VECTOR": teams.frame.vector, "BATCH": teams.batch, **teams.constants},
+        constants={
+            "TEAM": teams.size,
+            "VECTOR": teams.frame.vector,
+            "BATCH": teams.batch,
+            "ALONG": teams.along,
+            "RAGGED": ragged,
+            "OVERLAP": overlap,
+        },
         arguments={
             "length": teams.length,
             "chunks": chunks,
@@ -100,7 +107,7 @@ def _launches(pending: Pending, grouping: Grouping, ending: Ending, target: Targ
         functions=reading(pending, teams.frame) | {"source_at": Function(pending.source, teams.frame, locates=True)},
         layers=origins(*pending.chain),
     )
-    after = ending.functions(1 if one_at_a_time else teams.frame.vector)
+    after = ending.functions(1 if teams.along or overlap else teams.frame.vector)
     return [kernel.extended(ending.constants, ending.arguments, after, ending.layers), *finish]
 
 
@@ -134,8 +141,7 @@ def _along(source: Tensor, view: View) -> _Teams:
     size = max(power_of_two(ceil_div(vectors, most)), fewest)
     size = _THREADS if size >= _THREADS else min(size, WARP)
     batch = _even_batch(ceil_div(vectors, size), most)
-    constants = {"ALONG": 1, "RAGGED": frame.anchor is not None, "OVERLAP": 0}
-    return _Teams(frame, view.rows, length, size, batch, size * batch * frame.vector, view.rows, constants)
+    return _Teams(frame, view.rows, length, size, batch, size * batch * frame.vector, view.rows, along=True)
 
 
 def _across(source: Tensor, view: View, length: int, parts: int, target: Target) -> _Teams:
@@ -148,6 +154,5 @@ def _across(source: Tensor, view: View, length: int, parts: int, target: Target)
     if across >= WARP and slabs * across >= target.sm_count * _THREADS_WANTED_PER_SM // 2:
         size = 1  # there is enough work without teams, and merging would cost as much as a short column
     batch = _even_batch(ceil_div(length, size), most)
-    constants = {"ALONG": 0, "RAGGED": 0, "OVERLAP": frame.anywhere}
     arguments: dict[str, Argument] = {"cols": cols, "vectors_across": Divisor(across)}
-    return _Teams(frame, slabs * cols, length, size, batch, size * batch, slabs * across, constants, arguments, parts)
+    return _Teams(frame, slabs * cols, length, size, batch, size * batch, slabs * across, False, arguments, parts)
