@@ -63,7 +63,9 @@ def check(model: Layer, x: Any) -> Report:
     steps = _plan(model, x).steps
     for number, (step, _) in enumerate(steps, 1):
         layers = origins(*step.stages)
-        start = _through(model, layers[-1].path) if layers and number < len(steps) else model
+        if not layers and number < len(steps):
+            continue  # it only moves values
+        start = _through(model, layers[-1].path) if number < len(steps) else model
         if start is model or not compare(start, x, copy.deepcopy(start)(x)):
             return replace(report, first_step=f"step {number} ({', '.join(map(str, layers))})")
     return report

@@ -1,6 +1,7 @@
 // Loads and stores of vectors, and the reading of an operand through its strides.
 
-// For memory that the kernel does not write. It is not volatile, so the compiler may start it before earlier stores.
+// For memory that the kernel writes only with results of this load. It is not volatile, so the compiler may start it
+// before earlier stores.
 template <int BYTES> DEV void load_unit(u32* w, const char* at) {
   if constexpr (BYTES == 16)
     asm("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(at));

@@ -67,6 +67,7 @@ class Dropout(Layer):
 
     def narrow(self, shape: Shape, axis: int, indices: NDArray[np.intp]) -> tuple[Layer, int] | None:
         narrowed = copy.copy(self)
+        narrowed.held = self.held  # so that the uses of one layer count their masks together
         narrowed._sampled = shape, axis, indices
         return narrowed, axis
 

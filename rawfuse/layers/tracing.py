@@ -93,14 +93,17 @@ class Tracer(NDArrayOperatorsMixin):
         self._operations, self._number, self._is_truth = operations, number, is_truth
 
     def record(self, name: str, *operands: object) -> "Tracer":
-        if all(isinstance(each, Tracer) and each._is_truth for each in operands):
+        truths = [
+            each._is_truth if isinstance(each, Tracer) else isinstance(each, bool | np.bool_) for each in operands
+        ]
+        if all(truths):
             name = _OF_TRUTHS.get(name, name)
         if name not in NUMBERS and name not in TRUTHS:
             _refuse(f"numpy.{name}")
         if len(self._operations) > MOST_OPERATIONS:
             raise ValueError(f"a Pointwise function may have at most {MOST_OPERATIONS} operations")
         self._operations.append(Operation(name, tuple(map(self._operand, operands))))
-        return Tracer(self._operations, len(self._operations), name in TRUTHS)
+        return Tracer(self._operations, len(self._operations), name in TRUTHS or (name == "where" and all(truths[1:])))
 
     def _operand(self, value: object) -> Operand:
         if isinstance(value, Tracer):

@@ -105,11 +105,9 @@ class Fuser:
         self.store("the next layer reads nothing")
         self._start(source, shape)
 
-    def finish(self) -> tuple[tuple[Step, ...], Tensor]:
+    def finish(self, element: Element) -> tuple[tuple[Step, ...], Tensor]:
         """The steps, and the output."""
-        stages = self._open.stages if self._open else ()
-        indexed = any(isinstance(stage, Reduce) and stage.indexed for stage in stages)
-        self._close("", Tensor.dense(Port.OUTPUT, self.shape, Element.int64 if indexed else self.element, self._order))
+        self._close("", Tensor.dense(Port.OUTPUT, self.shape, element, self._order))
         return tuple(step for step in self._steps if math.prod((step.result or step.input).shape)), self._pending.source
 
     def _follows_product_down_columns(self, norm: Normalise) -> bool:

@@ -97,7 +97,7 @@ def _core(layer: Layer, origin: Origin, shape: Shape, element: Element) -> Norma
         case Distribution():
             return Normalise(origin, layer.cuda, layer.axes(shape))
         case Reduction():
-            return Reduce(origin, layer.cuda, layer.axes(shape), len(shape), indexed=layer.gives_indices)
+            return Reduce(origin, layer.cuda, layer.axes(shape), len(shape))
         case Pool():
             split = Split(len(shape) - 1, shape[-1] // layer.kernel_size, layer.kernel_size)
             return Reduce(origin, layer.reduction.cuda, (len(shape),), len(shape) + 1, split)

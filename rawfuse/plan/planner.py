@@ -37,7 +37,7 @@ def plan(layer: Layer, source: Tensor | Shape, target: Target) -> Plan:
     require_kernels(layer)
     fuser = Fuser(source)
     lower(layer, "", fuser)
-    fused, output = fuser.finish()
+    fused, output = fuser.finish(Element.int64 if layer.gives_indices else source.element)
     drawn: set[MaskKey] = set()
 
     def launches_of(step: Step) -> Iterator[Launch]:

@@ -67,7 +67,6 @@ class Reduce:
     axes: Axes
     rank: int
     split: Split | None = None
-    indexed: bool = False  # the result is a position along the axes
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,17 @@ def test_check_names_the_first_step_that_differs():
     assert "first differs in step 2 (1.0: Linear(8, 8), 1.1: MiscodedSiLU())" in str(report)
 
 
+def test_check_does_not_blame_a_step_that_only_moves_values(cp):
+    x = cp.asarray(normal(20, 5, 3)).transpose(0, 2, 1)
+    assert "first differs in step 2" in str(rf.check(rf.Sequential(rf.Flatten(), rf.Linear(15, 4), MiscodedSiLU()), x))
+
+
+def test_check_judges_an_index_by_the_value_that_it_picks():
+    x = np.float32([[1, 5, 5.00001, -9]] * 3)
+    assert rf.check(rf.Sequential(rf.Add(1e4), rf.ArgMax(1)), x)
+    assert not rf.check(rf.Sequential(MiscodedSiLU(), rf.ArgMin(1)), np.float32([[1, -1, -9]] * 3))
+
+
 @pytest.mark.parametrize(("norm", "axis"), [(rf.GroupNorm(4, 32), 0), (rf.BatchNorm(32), 1)])
 def test_check_samples_a_large_input_and_says_so(cp, norm, axis):
     x = cp.asarray(normal(64, 32, 4096))

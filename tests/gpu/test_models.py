@@ -42,11 +42,13 @@ def test_same_input_gives_the_same_bits(name):
         np.testing.assert_array_equal(run(model, normal(*shape)), first)
 
 
-@pytest.mark.parametrize("name", ["batch moments", "grown minimum", "skip round two", "a block", "middle axis"])
+@pytest.mark.parametrize(
+    "name", ["batch moments", "grown minimum", "skip round two", "a block", "middle axis", "best of ten"]
+)
 def test_empty_batch_changes_nothing(name):
     model, shape = build(name)
     before, x = model.state_dict(), np.empty((0, *shape[1:]), np.float32)
-    assert run(model, x).shape == model.reference(x).shape
+    np.testing.assert_array_equal(run(model, x), model(x), strict=True)
     np.testing.assert_equal(model.state_dict(), before)
 
 

@@ -72,6 +72,13 @@ def test_a_sample_gives_slices_of_the_whole_result(name, input_axis):
     np.testing.assert_allclose(part, model.reference(x).take(sample.indices, sample.output_axis), atol=1e-12)
 
 
+def test_a_sample_draws_both_masks_of_a_dropout_that_is_used_twice():
+    dropout, x = rf.Dropout(seed=1), np.ones((100, 8))
+    model = rf.Sequential(dropout, rf.Add(1), dropout)
+    sample = choose_sample(model, x.shape, share=0.2)
+    np.testing.assert_array_equal(sample.model.reference(x[sample.indices]), model.reference(x)[sample.indices])
+
+
 def test_a_linear_before_a_batch_norm_is_sampled_by_feature():
     model, shape = build("batch moments")
     x = np.random.default_rng(0).standard_normal(shape)

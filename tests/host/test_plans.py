@@ -175,6 +175,9 @@ def test_new_batch_sizes_and_constants_need_no_new_source():
         (rf.LayerNorm(768), (768,), 2),
         (rf.Softmax(1), (21, 50), 2),
         (BatchNorm(256), (256,), 14),
+        (BatchNorm(16), (16,), 14),
+        (rf.Mean(0), (10,), 18),
+        (rf.Softmax(0), (10,), 14),
         (BatchNorm(8), (8, 32, 32), 9),
     ],
 )

@@ -45,7 +45,7 @@ def _in_order(pending: Pending, result: Tensor) -> Kernel:
 
 
 def _transposing(pending: Pending, result: Tensor) -> Kernel | None:
-    """None if the source and the result have the same innermost axis."""
+    """None if the source and the result have the same innermost axis, or differ only within small slabs."""
     shape, strides = result.shape, pending.source.strides_in(result.shape)
     order = tuple(axis for axis in result.order_in(shape) if shape[axis] > 1)
     moving = [axis for axis in order if strides[axis]]
@@ -54,6 +54,8 @@ def _transposing(pending: Pending, result: Tensor) -> Kernel | None:
         return None
     outer, inner = order[: order.index(innermost)], order[order.index(innermost) + 1 :]
     view, rows = View(shape, outer + inner, (innermost,)), math.prod(shape[axis] for axis in inner)
+    if rows * view.cols < _TILE_VALUES // 4:
+        return None  # a block of the map has whole slabs, so their lines stay in its cache
     tile_cols = min(power_of_two(view.cols), max(_TILE_SIDE, _TILE_VALUES // power_of_two(rows)), _THREADS)
     tile_rows = _TILE_VALUES * 4 // result.element.real.size // tile_cols
     tiles_down, tiles_across = ceil_div(rows, tile_rows), ceil_div(view.cols, tile_cols)

@@ -114,11 +114,11 @@ def _launches(pending: Pending, grouping: Grouping, ending: Ending, target: Targ
 def _teams(source: Tensor, grouping: Grouping, target: Target) -> _Teams:
     near, far = grouping.size(grouping.near), grouping.size(grouping.far)
     if far == 1 or (near >= _SHORTEST_RUN and near % source.element.widest_vector == 0):
-        return _along(source, grouping.as_rows())
+        return _along(source, grouping.as_rows(), grouping.spans_batch)
     # A group in several odd runs is reduced in one direction, the longer, and its partial results in the other.
     if near > far:
-        return _along(source, View(grouping.shape, grouping.far + grouping.kept, grouping.near))
-    return _across(source, grouping.as_slabs(), far, near, target)
+        return _along(source, View(grouping.shape, grouping.far + grouping.kept, grouping.near), spans_batch=False)
+    return _across(source, grouping, target)
 
 
 def _batch(source: Tensor, frame: Frame) -> int:
@@ -126,11 +126,12 @@ def _batch(source: Tensor, frame: Frame) -> int:
     return min(_BYTES_AT_ONCE // (frame.vector * source.element.size * (1 + doubled)), _MOST_AT_ONCE)
 
 
-def _even_batch(vectors: int, most: int) -> int:
-    return most if vectors > 2 * most else coarsely(ceil_div(vectors, ceil_div(vectors, most)))
+def _even_batch(vectors: int, most: int, spans_batch: bool) -> int:
+    """How many of its vectors a thread loads at once. Few loads are wasted, unless that would follow the batch size."""
+    return most if spans_batch or vectors > 2 * most else coarsely(ceil_div(vectors, ceil_div(vectors, most)))
 
 
-def _along(source: Tensor, view: View) -> _Teams:
+def _along(source: Tensor, view: View, spans_batch: bool) -> _Teams:
     length, vector = view.cols, source.element.widest_vector
     unaligned = length % vector or Frame(view, vector).access(source).lanes is Lanes.unaligned
     if unaligned and length >= SHORTEST_RAGGED_ROW:
@@ -140,11 +141,12 @@ def _along(source: Tensor, view: View) -> _Teams:
     vectors, most = length // frame.vector, _batch(source, frame)
     size = max(power_of_two(ceil_div(vectors, most)), fewest)
     size = _THREADS if size >= _THREADS else min(size, WARP)
-    batch = _even_batch(ceil_div(vectors, size), most)
+    batch = _even_batch(ceil_div(vectors, size), most, spans_batch)
     return _Teams(frame, view.rows, length, size, batch, size * batch * frame.vector, view.rows, along=True)
 
 
-def _across(source: Tensor, view: View, length: int, parts: int, target: Target) -> _Teams:
+def _across(source: Tensor, grouping: Grouping, target: Target) -> _Teams:
+    view, length, parts = grouping.as_slabs(), grouping.size(grouping.far), grouping.size(grouping.near)
     cols, widest = view.cols, min(source.element.widest_vector, QUAD)
     vector = widest if cols >= WARP else vector_width(cols, widest)
     frame, across = Frame(view, vector, anywhere=cols % vector > 0), ceil_div(cols, vector)
@@ -153,6 +155,6 @@ def _across(source: Tensor, view: View, length: int, parts: int, target: Target)
     size = min(_THREADS // side_by_side, power_of_two(ceil_div(length, most)))
     if across >= WARP and slabs * across >= target.sm_count * _THREADS_WANTED_PER_SM // 2:
         size = 1  # there is enough work without teams, and merging would cost as much as a short column
-    batch = _even_batch(ceil_div(length, size), most)
+    batch = _even_batch(ceil_div(length, size), most, grouping.spans_batch and length >= most)
     arguments: dict[str, Argument] = {"cols": cols, "vectors_across": Divisor(across)}
     return _Teams(frame, slabs * cols, length, size, batch, size * batch, slabs * across, False, arguments, parts)

@@ -24,6 +24,8 @@ def staged(pending: Pending, grouping: Grouping) -> Kernel | None:
         wanted = grouping.exact and not grouping.near and inner * element.size < _WIDEST_SLAB
     else:
         wanted = length < SHORTEST_RAGGED_ROW if length % vector else length * element.size < _SHORTEST_ALIGNED_ROW
+    if grouping.spans_batch and grouping.groups == inner:
+        return None  # one slab gains nothing, and its kernel would change with every batch size
     if not wanted or unit * slab > room or length > WARP * _BATCH * vector:
         return None
 
