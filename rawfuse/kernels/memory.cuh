@@ -13,7 +13,8 @@ template <int BYTES> DEV void load_unit(u32* w, const char* at) {
 // A `?:` between two elements of an array could become an index, and move the array to local memory.
 DEV u32 choose(bool condition, u32 yes, u32 no) { return condition ? yes : no; }
 
-// Unless ALIGNED, this loads the aligned units that the vector touches, and shifts it out of them.
+// Unless ALIGNED, this loads the aligned units that the vector touches, and shifts it out of them. Those
+// may reach past the array, but never into another page.
 template <int V, bool ALIGNED = true, class T> DEV Packed<V, T> load_packed(const T* base, Index offset = 0) {
   constexpr int BYTES = Packed<V, T>::BYTES, WORDS = Packed<V, T>::WORDS, UNIT = least(BYTES, 16);
   constexpr bool SHIFTED = !ALIGNED && V > 1;

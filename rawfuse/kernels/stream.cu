@@ -63,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) stream(const __g
     double total = 0;
 #pragma unroll
     for (int i = 0; i < DEEP; ++i) total += totals[output / OUTPUTS * DEEP + i][output % OUTPUTS];
-    if (TENSOR_CORES && !isfinite(total)) {  // splitting turns infinity, and values close to it, into NaN
+    if (TENSOR_CORES && !isfinite(total)) {  // splitting turns infinity, and values from 2^104, into NaN
       total = 0;
       for (Index k = begin; k < end; ++k)
         total += operand<1>(args, true, few, k)[0] * operand<1>(args, false, many, k)[0];

@@ -4,7 +4,7 @@
 // Halves are exact in TF32. With SPLIT_FEW or SPLIT_MANY that operand is float32, and goes in as a high and a low part.
 // TF32 has float32's range, so unlike in product.cu no value loses bits to the size of another.
 
-constexpr float LOW_SCALE = 0x1p11f;  // keeps the low part of a tiny value from flushing
+constexpr float LOW_SCALE = 0x1p24f;  // keeps the low part of even the smallest normal value from flushing
 
 struct Parts { float high, low; };
 

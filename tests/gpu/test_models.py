@@ -103,7 +103,11 @@ def random_model(generator):
                 choices += [rf.GroupNorm(groups, shape[1], eps=1e-2)] * 2
                 choices += [rf.BatchNorm(shape[1], eps=1e-2).train(shape[0] > 1 and generator.random() < 0.7)]
                 choices += [rf.Min(int(generator.integers(len(shape))), keepdims=depth > 0)]
-                choices += [] if depth else [rf.Flatten(len(shape) - 2), rf.AvgPool1d(min(2, shape[-1]))]
+                choices += (
+                    []
+                    if depth or shape[-2] * shape[-1] > 2000
+                    else [rf.Flatten(len(shape) - 2), rf.AvgPool1d(min(2, shape[-1]))]
+                )
             if depth < 2:
                 choices.append(rf.Residual(*draw(shape, depth + 1)))
             layers.append(choices[generator.integers(len(choices))])

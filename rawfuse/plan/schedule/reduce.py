@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from rawfuse.plan.addressing import Frame, Lanes, View
+from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Argument, Divisor, Function, Kernel, Launch, reading
 from rawfuse.plan.memory import Axes, Tensor
 from rawfuse.plan.schedule.endings import (
@@ -18,11 +19,12 @@ from rawfuse.plan.schedule.grouping import Grouping
 from rawfuse.plan.schedule.staged import staged
 from rawfuse.plan.steps import Chain, Measure, Pending, Reduce, origins
 from rawfuse.plan.target import Target
-from rawfuse.plan.tiles import QUAD, SHORTEST_RAGGED_ROW, WARP, ceil_div, coarsely, power_of_two, round_up, vector_width
+from rawfuse.plan.tiles import QUAD, SHORTEST_RAGGED_ROW, WARP, ceil_div, coarsely, power_of_two, vector_width
 
 _THREADS = 256
 _THREADS_WANTED_PER_SM = 4096  # a few waves, so that the last one is a small part of the work
 _THREADS_OF_A_WAVE = 512  # an SM, where each has several statistics in its registers
+_ROUNDS_OF_A_LAUNCH, _SMALL_BYTES = 20, 8 << 20  # within both, a second kernel would cost more than it saves
 _BYTES_AT_ONCE = 128  # that a thread loads
 _MOST_AT_ONCE = 16  # vectors
 _ROW_SEGMENT = 512  # bytes of neighbouring outputs that a block takes
@@ -72,11 +74,7 @@ def _launches(pending: Pending, grouping: Grouping, ending: Ending, target: Targ
         return [kernel.extended(ending.constants, ending.arguments, ending.functions(1), ending.layers)]
 
     teams = _teams(pending.source, grouping, target)
-    threads, wave = teams.per_chunk * teams.size, target.sm_count * _THREADS_OF_A_WAVE
-    wanted_chunks = ceil_div(target.sm_count * _THREADS_WANTED_PER_SM, threads)
-    if not teams.along and ending.reduction in STATISTICS and wave % threads <= wave // 6:
-        wanted_chunks = wave // threads  # merging these lane by lane is slow, so only one full wave of blocks does it
-    chunk_length = max(round_up(ceil_div(teams.length, wanted_chunks), teams.values_at_once), 4 * teams.values_at_once)
+    chunk_length = _chunk_length(teams, pending.source.element, ending.reduction, target)
     chunks = ceil_div(teams.length, chunk_length)
 
     finish: list[Launch] = []
@@ -109,6 +107,18 @@ def _launches(pending: Pending, grouping: Grouping, ending: Ending, target: Targ
     )
     after = ending.functions(1 if teams.along or overlap else teams.frame.vector)
     return [kernel.extended(ending.constants, ending.arguments, after, ending.layers), *finish]
+
+
+def _chunk_length(teams: _Teams, element: Element, reduction: str, target: Target) -> int:
+    rounds = ceil_div(teams.length, teams.values_at_once)
+    threads, wave = teams.per_chunk * teams.size, target.sm_count * _THREADS_OF_A_WAVE
+    if rounds <= _ROUNDS_OF_A_LAUNCH and teams.lines * teams.length * element.size <= _SMALL_BYTES:
+        chunks = 1
+    elif not teams.along and reduction in STATISTICS and wave % threads <= wave // 6:
+        chunks = wave // threads  # merging these lane by lane is slow, so only one full wave of blocks does it
+    else:
+        chunks = ceil_div(target.sm_count * _THREADS_WANTED_PER_SM, threads)
+    return max(ceil_div(rounds, chunks), 4) * teams.values_at_once
 
 
 def _teams(source: Tensor, grouping: Grouping, target: Target) -> _Teams:
