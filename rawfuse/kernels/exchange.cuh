@@ -44,8 +44,10 @@ struct Board {
   static constexpr int TEAMS = THREADS / BOARD_TEAM, AT_ONCE = 2;
   const Args& args;
 
-  // The number of the next chunk that no block has taken. Only the block's first thread gets it.
-  DEV Index take() const { return threadIdx.x == 0 ? atomicAdd(reinterpret_cast<Index*>(args.board), 1) + 1 : 0; }
+  // The next chunk that no block has taken; each starts with that of its own number. Only the first thread gets it.
+  DEV Index take() const {
+    return threadIdx.x == 0 ? gridDim.x + atomicAdd(reinterpret_cast<Index*>(args.board), 1) + 1 : 0;
+  }
 
   DEV Normaliser* normaliser(Index group) const { return reinterpret_cast<Normaliser*>(args.board) + 1 + group; }
 

@@ -49,7 +49,7 @@ template <class Chunk> DEV void normalise(const Args& args) {
   Held held = {};
   Vec<DEPTH, Index> parked = splat<DEPTH>(args.chunks);  // oldest first; any number from `chunks` on is no chunk
 
-  Index taken = board.take();
+  Index taken = blockIdx.x;
   for (u32 slot = 0;; slot = (slot + 1) % DEPTH) {
     Index newest = first_of_block(taken), oldest = parked[0];
     bool any_left = newest < args.chunks;
@@ -85,7 +85,7 @@ template <class Chunk> DEV void normalise(const Args& args) {
         normalisers[i] = early.await(board.normaliser(chunk.first_group + i));
       __syncthreads();
     }
-    if (!publishes) taken = board.take();
+    if (!publishes && newest < args.chunks) taken = board.take();
     held.swap(parking + slot * HELD * THREADS);
     if (oldest < args.chunks) {
       Chunk chunk(args, oldest);
