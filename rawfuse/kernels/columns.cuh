@@ -9,13 +9,13 @@ static_assert(TILE_COLS % GROUP_COLS == 0 && (CREW <= 32 || CREW == THREADS) && 
 struct Columns {
   static constexpr int LANES = VECTOR;
   static constexpr bool APART = MEMBERS == 1 && GROUP_COLS == 1;  // no two lanes share a group
-  int member;  // MEMBERS or more in a spare thread
-  int col;     // of lane 0 in the tile; negative where a vector hangs over its edge
-  int cols;    // of the tile that are inside the array
+  int member;    // MEMBERS or more in a spare thread
+  int tile_col;  // of lane 0; negative where a vector hangs over the tile's edge
+  int cols;      // of the tile that are inside the array
 
-  DEV bool inside(int lane) const { return member < MEMBERS && u32(col + lane) < cols; }
-  DEV int group(int lane) const { return least<u32>(col + lane, cols - 1) / GROUP_COLS; }
-  DEV bool leads(int lane) const { return member == 0 && inside(lane) && (col + lane) % GROUP_COLS == 0; }
+  DEV bool inside(int lane) const { return member < MEMBERS && u32(tile_col + lane) < cols; }
+  DEV int group(int lane) const { return least<u32>(tile_col + lane, cols - 1) / GROUP_COLS; }
+  DEV bool leads(int lane) const { return member == 0 && inside(lane) && (tile_col + lane) % GROUP_COLS == 0; }
 
   // One buffer serves every type. An odd pitch spreads a crew's reads over the banks.
   static constexpr int PITCH = TILE_COLS | 1;
@@ -30,7 +30,7 @@ struct Columns {
     T *table = reinterpret_cast<T*>(buffer()), *totals = reinterpret_cast<T*>(buffer() + MEMBERS * PITCH);
 #pragma unroll
     for (int i = 0; i < VECTOR; ++i)
-      if (inside(i)) table[member * PITCH + col + i] = partials[i];
+      if (inside(i)) table[member * PITCH + tile_col + i] = partials[i];
     __syncthreads();
 #pragma unroll 1
     for (int done = threadIdx.x / 32 * 32 / CREW; done < GROUPS; done += CREWS) {

@@ -13,16 +13,16 @@ struct Held {
   }
 
   // Every vector needs a valid row and column, because with no branches all the loads start before one is used.
-  template <class Row, class Col> DEV void read(const Args& args, Row row, Col col) {
+  template <class Chunk> DEV void read(const Args& args, const Chunk& chunk) {
 #if AS_STORED
 #pragma unroll
-    for (int i = 0; i < HELD; ++i) kept[i] = load_packed<VECTOR>(source_at(args, row(i), col(i)));
+    for (int i = 0; i < HELD; ++i) kept[i] = load_packed<VECTOR>(source_at(args, chunk.row(i), chunk.col(i)));
 #else
     Vector loaded[HELD];
 #pragma unroll
-    for (int i = 0; i < HELD; ++i) loaded[i] = source<VECTOR>(args, row(i), col(i));
+    for (int i = 0; i < HELD; ++i) loaded[i] = source<VECTOR>(args, chunk.row(i), chunk.col(i));
 #pragma unroll
-    for (int i = 0; i < HELD; ++i) kept[i] = Kept::of(before(loaded[i], args, row(i), col(i)));
+    for (int i = 0; i < HELD; ++i) kept[i] = Kept::of(before(loaded[i], args, chunk.row(i), chunk.col(i)));
 #endif
   }
 

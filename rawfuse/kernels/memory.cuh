@@ -1,13 +1,20 @@
 // Loads and stores of vectors, and the reading of an operand through its strides.
 
+// WHOLE_LINES is for kernels whose warps take part of a cache line, and soon the rest.
+#if WHOLE_LINES
+#define LOAD "ld.global.nc.L2::128B"
+#else
+#define LOAD "ld.global.nc"
+#endif
+
 // For memory that the kernel writes only with results of this load. It is not volatile, so the compiler may start it
 // before earlier stores.
 template <int BYTES> DEV void load_unit(u32* w, const char* at) {
   if constexpr (BYTES == 16)
-    asm("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(at));
-  if constexpr (BYTES == 8) asm("ld.global.nc.v2.u32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(at));
-  if constexpr (BYTES == 4) asm("ld.global.nc.u32 %0, [%1];" : "=r"(w[0]) : "l"(at));
-  if constexpr (BYTES == 2) asm("ld.global.nc.u16 %0, [%1];" : "=r"(w[0]) : "l"(at));
+    asm(LOAD ".v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(at));
+  if constexpr (BYTES == 8) asm(LOAD ".v2.u32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(at));
+  if constexpr (BYTES == 4) asm(LOAD ".u32 %0, [%1];" : "=r"(w[0]) : "l"(at));
+  if constexpr (BYTES == 2) asm(LOAD ".u16 %0, [%1];" : "=r"(w[0]) : "l"(at));
 }
 
 // A `?:` between two elements of an array could become an index, and move the array to local memory.

@@ -2,7 +2,7 @@
 // chip until the statistics of its groups are known. A Chunk has
 //   first_group, groups, part   which groups it has, and which part of each
 //   group(lane), leads(lane)    which of those a lane is in, and whether this thread speaks for it
-//   read(held)                  loads the values
+//   row(i), col(i)              where this thread's vectors are
 //   measure(held)               gives each lane's statistic
 //   write(held, normalisers)    stores the results
 #include "held.cuh"
@@ -16,7 +16,7 @@
 template <class Chunk> DEV void normalise(const Args& args) {
   Chunk chunk(args, blockIdx.x);
   Held held;
-  chunk.read(held);
+  held.read(args, chunk);
   chunk.write(held, by_lane<Chunk::LANES>([&](int i) {
     auto field = [&](const Real* fields) { return value_at(fields, chunk.first_group + chunk.group(i)); };
     return Normaliser{field(args.scale), field(args.centre), field(args.gain), field(args.offset)};
@@ -28,7 +28,7 @@ template <class Chunk> DEV void normalise(const Args& args) {
 template <class Chunk> DEV void normalise(const Args& args) {
   Chunk chunk(args, blockIdx.x);
   Held held;
-  chunk.read(held);
+  held.read(args, chunk);
   auto measured = chunk.measure(held);
   chunk.write(held, each([&](auto statistic) { return statistic.normaliser(args.eps); }, measured));
 #pragma unroll
@@ -68,7 +68,7 @@ template <class Chunk> DEV void normalise(const Args& args) {
     bool publishes = false;
     if (newest < args.chunks) {
       Chunk chunk(args, newest);
-      chunk.read(held);
+      held.read(args, chunk);
       auto measured = chunk.measure(held);
 #pragma unroll
       for (int i = 0; i < Chunk::LANES; ++i)

@@ -33,16 +33,13 @@ struct ColumnChunk : Columns {
 
     auto edge = result_at(args, first_row, left);
     int overhang = RAGGED ? size_t(edge) / sizeof *edge % VECTOR : 0;
-    col = threadIdx.x % SLOTS * VECTOR - overhang;
-    count = member < MEMBERS && member < rows && col < cols ? ceil_div<Index>(rows - member, MEMBERS) : 0;
-    first_col = left + (col < cols ? col : -overhang);
+    tile_col = threadIdx.x % SLOTS * VECTOR - overhang;
+    count = member < MEMBERS && member < rows && tile_col < cols ? ceil_div<Index>(rows - member, MEMBERS) : 0;
+    first_col = left + (tile_col < cols ? tile_col : -overhang);
   }
 
   DEV Index row(int i) const { return first_row + (i < count ? i * MEMBERS : 0); }
-
-  DEV void read(Held& held) const {
-    held.read(args, [&](int i) { return row(i); }, [&](int) { return first_col; });
-  }
+  DEV Index col(int) const { return first_col; }
 
   DEV auto measure(const Held& held) const {
     return REDUCTION::of(group_of(Columns(*this), held.first(count), held[0], rows * least(cols, GROUP_COLS)));

@@ -17,8 +17,8 @@ struct RowChunk {
   bool has_loose;
 
   DEV RowChunk(const Args& args, Index number) : args(args) {
-    Index row = EXCHANGE ? number / args.parts : number * (THREADS / TEAM) + threadIdx.x / TEAM;
-    live = row < args.groups, first_group = least(row, args.groups - 1), part = EXCHANGE ? number % args.parts : 0;
+    Index own = EXCHANGE ? number / args.parts : number * (THREADS / TEAM) + threadIdx.x / TEAM;
+    live = own < args.groups, first_group = least(own, args.groups - 1), part = EXCHANGE ? number % args.parts : 0;
     body = Body::of(result_at(args, first_group, 0), args.length);
     Index begin = body.begin + part * args.held * STEP;
     Index end = EXCHANGE ? least(begin + args.held * STEP, body.end) : body.end;
@@ -35,12 +35,9 @@ struct RowChunk {
   DEV int group(int) const { return 0; }
   DEV bool leads(int) const { return live && member == 0; }
 
+  DEV Index row(int) const { return first_group; }
   DEV Index col(int i) const { return least<Index>(first + i * STEP, body.end - VECTOR); }
   DEV Vec<1> loose() const { return before(source<1>(args, first_group, loose_col), args, first_group, loose_col); }
-
-  DEV void read(Held& held) const {
-    held.read(args, [&](int) { return first_group; }, [&](int i) { return col(i); });
-  }
 
   DEV auto measure(const Held& held) const {
     Vec<1> extra = has_loose ? loose() : Vec<1>{};

@@ -23,6 +23,7 @@ from rawfuse.plan.tiles import QUAD, SHORTEST_RAGGED_ROW, WARP, ceil_div, coarse
 
 _THREADS = 256
 _THREADS_WANTED_PER_SM = 4096  # a few waves, so that the last one is a small part of the work
+_LONGEST_ROUNDS = 8  # for the same reason
 _THREADS_OF_A_WAVE = 512  # an SM, where each has several statistics in its registers
 _ROUNDS_OF_A_LAUNCH, _SMALL_BYTES = 20, 8 << 20  # within both, a second kernel would cost more than it saves
 _BYTES_AT_ONCE = 128  # that a thread loads
@@ -94,6 +95,7 @@ def _launches(pending: Pending, grouping: Grouping, ending: Ending, target: Targ
             "ALONG": teams.along,
             "RAGGED": ragged,
             "OVERLAP": overlap,
+            "WHOLE_LINES": not teams.along,
         },
         arguments={
             "length": teams.length,
@@ -118,6 +120,7 @@ def _chunk_length(teams: _Teams, element: Element, reduction: str, target: Targe
         chunks = wave // threads  # merging these lane by lane is slow, so only one full wave of blocks does it
     else:
         chunks = ceil_div(target.sm_count * _THREADS_WANTED_PER_SM, threads)
+        chunks = max(chunks, rounds // _LONGEST_ROUNDS if teams.along else 1)
     return max(ceil_div(rounds, chunks), 4) * teams.values_at_once
 
 

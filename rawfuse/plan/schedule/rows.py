@@ -30,7 +30,7 @@ def rows_kernel(pending: Pending, grouping: Grouping, after: Chain, result: Tens
     frame = _frame(grouping, pending.chain + after, result)
     keeping, rows, vectors = Keeping.of(pending, frame, grouping), frame.view.rows, frame.view.cols // frame.vector
     if vectors <= _LARGEST_TEAM * keeping.most():
-        team = _team(frame, keeping.most(), grouping.spans_batch)
+        team = _team(frame, keeping)
         each = ceil_div(vectors, team)
         holding = Holding.in_registers(keeping, block_for(team), each, roomy=each > keeping.most())
     else:
@@ -56,14 +56,16 @@ def _frame(grouping: Grouping, formulas: Chain, result: Tensor) -> Frame:
     return Frame(view, vector_width(run, widest))
 
 
-def _team(frame: Frame, each: int, spans_batch: bool) -> int:
-    """How many threads take a row, with about `each` vectors."""
-    vector, vectors = frame.vector, frame.view.cols // frame.vector
+def _team(frame: Frame, keeping: Keeping) -> int:
+    """How many threads take a row."""
+    vector, vectors, each = frame.vector, frame.view.cols // frame.vector, keeping.most()
+    if 2 * WARP <= vectors <= WARP * each and not (frame.anchor or keeping.packed or keeping.spans_batch):
+        each //= 2  # such plain rows come closest to a copy with more threads
     if vectors <= WARP * each:
         values = _VALUES_OF_A_SHORT_ROW if frame.view.cols < _SHORT_ROW else each * vector
         return max(team_for(vectors * vector, vector, values), 2 * vector if frame.anchor else 1)
     team = round_up(ceil_div(vectors, each), WARP)
-    if spans_batch:
+    if keeping.spans_batch:
         return power_of_two(team)  # so that a new batch size seldom needs a new kernel
     # A quarter more for each thread is better than a small team whose last warp is nearly empty.
     return team - WARP if team <= 4 * WARP and 4 * vectors <= 5 * each * (team - WARP) else team

@@ -77,6 +77,7 @@ class Streaming:
                 "TENSOR_CORES": warps.tensor_cores,
                 "SPLIT_FEW": split_input if self.few_inputs else split_weight,
                 "SPLIT_MANY": split_weight if self.few_inputs else split_input,
+                "WHOLE_LINES": 1,
                 "SPLIT_DEPTH": self.slices > 1,
             },
             arguments={
