@@ -10,14 +10,18 @@ def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=0, help="for the shapes and layers that are drawn at random")
 
 
-@pytest.fixture
-def cp():
-    """CuPy. Each contender starts with the card's memory free."""
+@pytest.fixture(scope="session")
+def cupy():
     try:
         gpu.current_device()
     except gpu.NoGpuError as error:
         pytest.skip(str(error))
-    cupy = gpu.require("cupy")
+    return gpu.require("cupy")
+
+
+@pytest.fixture
+def cp(cupy):
+    """CuPy. Each contender starts with the card's memory free."""
     gc.collect()
     cupy.get_default_memory_pool().free_all_blocks()
     if torch := sys.modules.get("torch"):

@@ -12,7 +12,6 @@ import rawfuse as rf
 from benchmarks.measuring import build, check_and_time
 from rawfuse.demo.timing import RestingClock, median_seconds
 from rawfuse.demo.workloads import Workload
-from rawfuse.runtime import gpu
 from tests.drawing import draw_core, draw_shape
 from tests.models import randomised
 
@@ -37,13 +36,9 @@ DRAWN_VALUES = 200_000_000
 
 
 @pytest.fixture(scope="session")
-def copy_rate():
+def copy_rate(cupy):
     """In bytes a second, read and written."""
-    try:
-        gpu.current_device()
-    except gpu.NoGpuError as error:
-        pytest.skip(str(error))
-    source, target = gpu.require("cupy").random.default_rng(0).random((2, 2**29), np.float32)
+    source, target = cupy.random.default_rng(0).random((2, 2**29), np.float32)
     return 2 * source.nbytes / median_seconds(lambda: np.copyto(target, source))
 
 
