@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rawfuse.layers.arrays import DeviceArray, Dtype, Floats, on_device
 from rawfuse.layers.base import Layer
-from rawfuse.layers.containers import Sequential
+from rawfuse.layers.containers import Gated, Sequential
 from rawfuse.layers.sampling import choose_sample, in_order
 from rawfuse.plan import Plan, plan
 from rawfuse.plan.steps import origins
@@ -18,7 +18,7 @@ from rawfuse.runtime import gpu
 from rawfuse.runtime.layout import input_tensor
 
 # Of |reference| plus the typical size of its neighbours.
-TOLERANCES = {"float64": 1e-11, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
+TOLERANCES = {"float64": 1e-11, "float32": 1e-4, "tf32": 4e-3, "float16": 4e-3, "bfloat16": 3e-2}
 _NEGLIGIBLE = {"float64": 2.0**-1022, "float32": 2.0**-126, "float16": 2.0**-24, "bfloat16": 2.0**-126}
 LARGEST_WHOLE_CHECK = 1 << 22  # values in any step's input or result
 
@@ -46,10 +46,10 @@ class Report:
         return "; ".join(parts)
 
 
-def check(model: Layer, x: Any) -> Report:
+def check(model: Layer, x: Any, *, precision: str = "float32") -> Report:
     """Runs the kernels on `x`, a CuPy or NumPy array, and compares with the reference. Changes no state.
 
-    An output matches if it is within its dtype's tolerance of (|reference| + typical), or is the same NaN or infinity.
+    An output matches if it is within the tolerance of (|reference| + typical), or is the same NaN or infinity.
     `typical` is the largest 90th percentile of |reference| along any axis through that output.
     An index matches if the value that it picks matches the best one.
     On a large input the kernels run whole, and the reference on a sample of the rows or channels.
@@ -57,7 +57,11 @@ def check(model: Layer, x: Any) -> Report:
     model.require_floats(x)
     gpu.current_device()
     x = x if on_device(x) else gpu.require("cupy").asarray(x)
-    report = compare(model, x, copy.deepcopy(model)(x))
+
+    def check_part(part: Layer) -> Report:
+        return compare(part, x, copy.deepcopy(part)(x, precision=precision), precision)
+
+    report = check_part(model)
     if report:
         return report
     steps = _plan(model, x).steps
@@ -66,28 +70,29 @@ def check(model: Layer, x: Any) -> Report:
         if not layers and number < len(steps):
             continue  # it only moves values
         start = _through(model, layers[-1].path) if number < len(steps) else model
-        if start is model or not compare(start, x, copy.deepcopy(start)(x)):
+        if start is model or not check_part(start):
             return replace(report, first_step=f"step {number} ({', '.join(map(str, layers))})")
     return report
 
 
-def compare(model: Layer, x: DeviceArray, y: DeviceArray) -> Report:
+def compare(model: Layer, x: DeviceArray, y: DeviceArray, precision: str = "float32") -> Report:
     """Compares `y`, however it was computed, with the reference's result for `x`."""
+    tolerance = TOLERANCES[precision if x.dtype == np.float32 else x.dtype.name]
     values = [each for step, _ in _plan(model, x).steps for each in (step.input, step.result) if each]
     largest = max((math.prod(each.shape) for each in values), default=0)
     if not (sample := choose_sample(model, x.shape, LARGEST_WHOLE_CHECK / max(largest, 1))):
-        return _judge_on(model, x, y.get())
+        return _judge_on(model, x, y.get(), tolerance)
     with x.device:
         y_slices = y.take(sample.indices, sample.output_axis)
         x_slices = x if sample.input_axis is None else x.take(sample.indices, sample.input_axis)
     axis = sample.output_axis + y.ndim
     text = f"{len(sample.indices)} of the {y.shape[axis]} slices of the result's axis {axis}"
-    return replace(_judge_on(sample.model, x_slices, y_slices.get()), sample=text)
+    return replace(_judge_on(sample.model, x_slices, y_slices.get(), tolerance), sample=text)
 
 
-def _judge_on(model: Layer, x: DeviceArray, y: NDArray[Any]) -> Report:
+def _judge_on(model: Layer, x: DeviceArray, y: NDArray[Any], tolerance: float) -> Report:
     if not model.gives_indices:
-        return judge(y, model.reference(x), x.dtype)
+        return judge(y, model.reference(x), x.dtype, tolerance)
     # Rounding may break a near tie either way, so indices are judged by the values that they pick.
     *earlier, last = in_order(model)
     values, axis = Sequential(*earlier).reference(x), last.settings["axis"]
@@ -95,14 +100,13 @@ def _judge_on(model: Layer, x: DeviceArray, y: NDArray[Any]) -> Report:
     chosen, best = y.ravel(), last.reference(values).ravel().astype(np.intp)
     picked = lines[np.arange(len(lines)), chosen % lines.shape[1]]
     picked = np.where(chosen == chosen % lines.shape[1], picked, np.where(np.isnan(picked), 0, np.nan))
-    return judge(picked, lines[np.arange(len(lines)), best], x.dtype)
+    return judge(picked, lines[np.arange(len(lines)), best], x.dtype, tolerance)
 
 
-def judge(y: NDArray[Any], reference: Floats, dtype: Dtype) -> Report:
+def judge(y: NDArray[Any], reference: Floats, dtype: Dtype, tolerance: float) -> Report:
     with np.errstate(all="ignore"):
         y, rounded = (each.astype(dtype).astype(np.float64) for each in (y, reference))
         finite = np.isfinite(rounded)
-        tolerance = TOLERANCES[dtype.name]
         floor = tolerance * _typical_size(np.where(finite, np.abs(reference), 0)) + _NEGLIGIBLE[dtype.name]
         matches = np.isclose(y, np.where(finite, reference, rounded), tolerance, floor, equal_nan=True)
         size, distance = np.linalg.norm(reference[finite]), np.linalg.norm(y[finite] - reference[finite])
@@ -126,5 +130,5 @@ def _through(model: Layer, path: str) -> Layer:
     if not path:
         return model
     key, _, rest = path.partition(".")
-    before = list(model.children.values())[: list(model.children).index(key)]
+    before = [] if isinstance(model, Gated) else list(model.children.values())[: list(model.children).index(key)]
     return Sequential(*before, _through(model.children[key], rest))

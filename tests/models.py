@@ -3,7 +3,7 @@
 import numpy as np
 
 import rawfuse as rf
-from rawfuse import BatchNorm, Bias, Divide, GroupNorm, Hardtanh, Linear, Min, Mish, Residual, SiLU
+from rawfuse import BatchNorm, Bias, Divide, Gated, GroupNorm, Hardtanh, Linear, Min, Mish, Residual, SiLU
 from rawfuse.plan.elements import Element
 from rawfuse.plan.memory import Port, Tensor
 
@@ -55,6 +55,22 @@ PRODUCTS = {
     "sixteen rows": ((2, 8, 9000), lambda: [Linear(9000, 96), rf.RMSNorm(96)]),
     "few rows in slices": ((7, 70_001), lambda: [Linear(70_001, 20), rf.ReLU()]),
     "few columns": ((1001, 515), lambda: [Bias(515), Linear(515, 10), rf.Softmax()]),
+    "pooled and stored": ((150, 64), lambda: [Linear(64, 263), Mish(), rf.AvgPool1d(3), Bias(87), Bias((150, 1))]),
+    "pooled groups": ((140, 40), lambda: [Linear(40, 360), GroupNorm(30, 360), rf.MaxPool1d(8), rf.ArgMax(1)]),
+    "pooled, with a tile left over": ((140, 40), lambda: [Linear(40, 130), rf.AvgPool1d(64), rf.Min(1)]),
+    "pooled, then moments": ((300, 40), lambda: [Linear(40, 300), rf.MaxPool1d(5), BatchNorm(60)]),
+    "layer norm between two": ((3, 50, 64), lambda: [Linear(64, 301), rf.LayerNorm(301), SiLU(), Linear(301, 200)]),
+    "softmax between two": ((150, 64), lambda: [Linear(64, 400), rf.Softmax(), rf.Scale(400), Linear(400, 140)]),
+    "gated pair": ((300, 72), lambda: [Gated(rf.Sequential(Linear(72, 200), SiLU()), Linear(72, 200, bias=False))]),
+    "gated odd pair": (
+        (2, 70, 333),
+        lambda: [Mish(), Gated(Linear(333, 77), rf.Sequential(Linear(333, 77), Bias((70, 1)), rf.Tanh())), rf.Sum(2)],
+    ),
+    "gated groups": ((140, 2000), lambda: [Gated(Linear(2000, 180), Linear(2000, 180)), GroupNorm(6, 180)]),
+    "gated few rows": ((3, 500), lambda: [Gated(Linear(500, 90), Linear(500, 90)), rf.MaxPool1d(2)]),
+    "gated by one column": ((150, 40), lambda: [SiLU(), Gated(Linear(40, 1), Linear(40, 150))]),
+    "gated input": ((150, 140), lambda: [Bias(140), Gated(rf.Sequential(Linear(140, 140), rf.Sigmoid()), Mish())]),
+    "skip computed again": ((150, 140), lambda: [Bias(140), SiLU(), Residual(Mish(), Linear(140, 140))]),
 }
 
 OTHERS = {
@@ -85,6 +101,13 @@ OTHERS = {
     "every axis": ((33, 1000), lambda: [Min(None)]),
     "no axis": ((4, 6), lambda: [Min(())]),
     "broadcast skip": ((40, 50), lambda: [Mish(), Residual(Min(1, keepdims=True), SiLU())]),
+    "gate in registers": ((9, 40), lambda: [Gated(Mish(), Residual(Gated(Bias(40), rf.Sequential())))]),
+    "gated by a mean": ((4, 8, 9, 9), lambda: [Gated(rf.Identity(), rf.Mean((2, 3), keepdims=True))]),
+    "gated norms": ((40, 50), lambda: [SiLU(), Gated(BatchNorm(50), rf.Softmax())]),
+    "one dropout on both sides": (
+        (40, 50),
+        lambda: [Gated(drop := rf.Dropout(0.3, seed=4), rf.Sequential(rf.LayerNorm(50), drop, rf.Add(1)))],
+    ),
     "skip round a norm": ((4, 8, 9, 9), lambda: [Residual(GroupNorm(4, 8), SiLU())]),
 }
 

@@ -4,7 +4,8 @@
 #include "team.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS) balance(const __grid_constant__ Args args) {
-  auto row = args.weight + size_t(blockIdx.x) * args.depth;
+  follow_earlier_kernels();
+  auto row = args.weight + size_t(blockIdx.x) * args.pitch;
   int* shifts = reinterpret_cast<int*>(args.shifts);
 
   int top = 0;

@@ -30,6 +30,15 @@ DEV u32 afresh(u32 value) {
   return value;
 }
 
+// From sm_90 on, a kernel may start while the one before it in the stream still runs, which hides the launch. Every
+// kernel calls this before it touches global memory.
+DEV void follow_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+  if (clock64() == -1) __trap();  // never so, but the compiler may move a read-only load above a wait and not a branch
+#endif
+}
+
 // Divides by multiplying. The dividend's top bit must be clear.
 struct Divisor { Index value, magic, shift; };
 DEV Index operator/(Index n, const Divisor& d) { return (high_product(n, d.magic) + n) >> d.shift; }

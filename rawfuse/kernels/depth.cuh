@@ -1,13 +1,14 @@
-// Reads a product's unpacked operands along K, DEPTH_VECTOR values at a time.
+// Reads a product's unpacked operands along K. The input's loads are of DEPTH_VECTOR values.
 
-using DepthVector = Vec<DEPTH_VECTOR>;
-
-// `fetch` at k, or zeros past the end. Clamping, unlike a branch, lets loads overlap.
-template <class Fetch> DEV DepthVector within_depth(const Args& args, Index k, Fetch fetch) {
-  DepthVector v = fetch(least<Index>(k, args.depth - DEPTH_VECTOR));
-  return each([&](float value) { return k < args.depth ? value : 0.f; }, v);
+// `fetch` of V values at k, or zeros past the end. Clamping, unlike a branch, lets loads overlap.
+template <int V, class Fetch> DEV Vec<V> within(Index depth, Index k, Fetch fetch) {
+  return each([&](float value) { return k < depth ? value : 0.f; }, fetch(least<Index>(k, depth - V)));
 }
 
-DEV DepthVector input_at(const Args& args, Index row, Index k) {
-  return within_depth(args, k, [&](Index k) { return before(source<DEPTH_VECTOR>(args, row, k), args, row, k); });
+// Four values of a row, from a multiple of four.
+DEV Vec<4> input_quad(const Args& args, Index row, Index first) {
+  auto fetch = [&](Index k) { return before(source<DEPTH_VECTOR>(args, row, k), args, row, k); };
+  auto part = [&](int i) { return within<DEPTH_VECTOR>(args.depth, first + i * DEPTH_VECTOR, fetch); };
+  auto parts = by_lane<4 / DEPTH_VECTOR>(part);
+  return by_lane<4>([&](int i) { return parts[i / DEPTH_VECTOR][i % DEPTH_VECTOR]; });
 }

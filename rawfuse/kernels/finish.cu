@@ -5,6 +5,7 @@
 constexpr int TEAMS = THREADS / TEAM;
 
 extern "C" __global__ void __launch_bounds__(THREADS) finish(const __grid_constant__ Args args) {
+  follow_earlier_kernels();
   Index member = threadIdx.x / TEAMS, output = Index(blockIdx.x) * TEAMS + threadIdx.x % TEAMS;
   const REDUCTION* partials = reinterpret_cast<const REDUCTION*>(args.partials);
   REDUCTION result = REDUCTION::none();

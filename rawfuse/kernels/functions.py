@@ -10,7 +10,7 @@ from rawfuse.plan.addressing import Access, Frame, Lanes, Term
 from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Argument, Divisor, Function
 from rawfuse.plan.memory import Positions, Tensor
-from rawfuse.plan.steps import Chain, Skip
+from rawfuse.plan.steps import Chain, Fork
 
 _PLACE = "const Args& args, Index row, Index col"
 
@@ -48,9 +48,11 @@ class FunctionWriter:
 
     def _apply(self, chain: Chain, function: Function) -> Iterator[str]:
         for stage in chain:
-            if isinstance(stage, Skip):
-                add = "v = each([](Real x, Real skip) { return x + skip; }, v, skip);"
-                yield from ["{", *_indent(["Vec<V> skip = v;", *self._apply(stage.inner, function), add]), "}"]
+            if isinstance(stage, Fork):
+                first = ["Vec<V> input = v;", *self._apply(stage.first, function), "Vec<V> first = v;"]
+                second = ["v = input;", *self._apply(stage.second, function)]
+                join = f"v = each([](Real a, Real b) {{ return a {stage.operator} b; }}, first, v);"
+                yield from ["{", *_indent([*first, *second, join]), "}"]
             else:
                 parameters = "".join(f", auto {name}" for name, _ in stage.operands)
                 reads = "".join(f",\n      {self._read(name, operand, function)}" for name, operand in stage.operands)

@@ -10,7 +10,7 @@ DEV const RowScale* input_scale(const Args& args, const Tile& tile, int r) {
 }
 
 DEV const RowScale* weight_scale(const Args& args, const Tile& tile, int c) {
-  return reinterpret_cast<const RowScale*>(args.weight_scales) + (tile.col + least(c, tile.cols - 1));
+  return reinterpret_cast<const RowScale*>(args.weight_scales) + tile.feature(args, c);
 }
 
 DEV RowScale fetch(const RowScale* scale) {
@@ -27,18 +27,18 @@ DEV void prefetch_scales(const Args& args, const Tile& tile, int top, int lane) 
 
 // The usual case, on a warp's accumulators: every sum is safe beside the worst column's loss, and the scales fit
 // floats. Otherwise it changes nothing and returns false.
-DEV bool settle_in_registers(const Args& args, const Tile& tile, int top, int lane, float (&sums)[64]) {
+DEV bool settle_in_registers(const Args& args, const Tile& tile, int top, int lane, float* sums) {
   auto moderate = [](RowScale scale) { return abs(scale.exponent) <= 60; };
-  RowScale x[2], w[4];
+  RowScale x[2], w[PITCH / 32];
   float smallest[2] = {INFINITE, INFINITE};
   bool usual = true;
   int worst = __float_as_int(-INFINITE);  // as integers these floats keep their order, and NaN is the largest
 #pragma unroll
   for (int half = 0; half < 2; ++half) x[half] = fetch(input_scale(args, tile, top + lane / 4 + 8 * half));
 #pragma unroll
-  for (int i = 0; i < 4; ++i) w[i] = fetch(weight_scale(args, tile, 32 * i + lane));
+  for (int i = 0; i < PITCH / 32; ++i) w[i] = fetch(weight_scale(args, tile, 32 * i + lane));
 #pragma unroll
-  for (int i = 0; i < 64; ++i) smallest[i / 2 % 2] = fminf(smallest[i / 2 % 2], fabsf(sums[i]));
+  for (int i = 0; i < SUM_COLS / 2; ++i) smallest[i / 2 % 2] = fminf(smallest[i / 2 % 2], fabsf(sums[i]));
 #pragma unroll
   for (RowScale scale : w) usual &= moderate(scale), worst = max(worst, __float_as_int(scale.safe_above));
   worst = __reduce_max_sync(~0u, worst);
@@ -50,7 +50,7 @@ DEV bool settle_in_registers(const Args& args, const Tile& tile, int top, int la
   if (!__all_sync(~0u, usual)) return false;
 
 #pragma unroll
-  for (int j = 0; j < 16; ++j)
+  for (int j = 0; j < SUM_COLS / 8; ++j)
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       float factor = __shfl_sync(~0u, power_of_two(w[j / 4].exponent), j % 4 * 8 + lane % 4 * 2 + i);
@@ -74,7 +74,7 @@ DEV void settle_patch(const Args& args, const Tile& tile, int top, int left, int
   int c = left + lane;
   RowScale w = fetch(weight_scale(args, tile, c));
 #if HAS_BIAS
-  float bias = fabsf(args.bias[tile.col + least(c, tile.cols - 1)]);
+  float bias = fabsf(args.bias[tile.feature(args, c)]);
 #else
   float bias = 0;
 #endif
@@ -85,7 +85,7 @@ DEV void settle_patch(const Args& args, const Tile& tile, int top, int left, int
     int exponent = x.exponent + w.exponent;
     float& sum = tile(top + i, c);
     bool safe = x.safe_above + w.safe_above <= fabsf(sum) + times_power_of_two(bias, -exponent);
-    flagged |= u32(!safe & (top + i < tile.rows) & (c < tile.cols)) << i;
+    flagged |= u32(!safe & (top + i < tile.rows) & tile.has_sums(c)) << i;
     sum = times_power_of_two(sum, exponent);
   }
   __syncwarp();
@@ -100,11 +100,11 @@ DEV void settle_patch(const Args& args, const Tile& tile, int top, int left, int
 
 // Shares out among the tail's warps the patches of the strips that are `wanted`.
 template <class Wanted> DEV void settle_strips(const Args& args, const Tile& tile, int thread, Wanted wanted) {
-  constexpr int ACROSS = TILE_COLS / PATCH_COLS;
+  constexpr int ACROSS = PITCH / PATCH_COLS;
 #pragma unroll 1
   for (int patch = thread / 32; patch < TILE_ROWS / PATCH_ROWS * ACROSS; patch += TAIL_THREADS / 32) {
     int strip = patch / ACROSS, left = patch % ACROSS * PATCH_COLS;
-    if (wanted(strip) && strip * PATCH_ROWS < tile.rows && left < tile.cols)
+    if (wanted(strip) && strip * PATCH_ROWS < tile.rows && (BRANCHES > 1 || left < tile.cols))
       settle_patch(args, tile, strip * PATCH_ROWS, left, thread % 32);
   }
 }

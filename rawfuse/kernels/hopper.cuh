@@ -36,6 +36,8 @@ struct Barrier {
 
 DEV void publish_barriers() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+DEV void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
+
 // Copies one box of a 2-D array, with zeros past its edges.
 DEV void tma_load(void* to, const TensorMap& map, Barrier& landed, int col, int row) {
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];"
@@ -54,28 +56,12 @@ struct Operand {
   DEV u64 descriptor() const { return low | 64ull << 32 | 1ull << 62; }
 };
 
-#define FOUR(d, i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
-#define EIGHT(d, i) FOUR(d, i), FOUR(d, i + 4)
-
-// d (64 x 128) = a (64 x 16) times b (128 x 16) transposed, plus d if `accumulate`. In each warp's 16 rows,
-// d[4 * j + 2 * h + i] is row lane / 4 + 8 * h, column 8 * j + lane % 4 * 2 + i.
-DEV void wgmma(float (&d)[64], Operand a, Operand b, bool accumulate) {
-  asm volatile(
-      "{.reg .pred accumulate; setp.ne.b32 accumulate, %66, 0;"
-      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15,"
-      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31,"
-      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47,"
-      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-      "}, %64, %65, accumulate, 1, 1, 0, 0;}"
-      : EIGHT(d, 0), EIGHT(d, 8), EIGHT(d, 16), EIGHT(d, 24), EIGHT(d, 32), EIGHT(d, 40), EIGHT(d, 48), EIGHT(d, 56)
-      : "l"(a.descriptor()), "l"(b.descriptor()), "r"(int(accumulate)));
-}
-
 DEV void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEV void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-DEV void wgmma_finish() {
-  asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+// Until all but the last PENDING commits are done.
+template <int PENDING> DEV void wgmma_await() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
 // Keeps the compiler from reading an accumulator before the wait above it.
@@ -85,7 +71,7 @@ DEV float landed(float& accumulator) {
 }
 
 // d (16 x 8) += a (16 x 4) times b (8 x 4) transposed. A lane gives column lane % 4 of a's rows lane / 4 and
-// lane / 4 + 8, and of b's row lane / 4. d is laid out as in wgmma.
+// lane / 4 + 8, and of b's row lane / 4. d is laid out as in multiply.cuh.
 DEV void mma_float64(double (&d)[4], double a_upper, double a_lower, double b) {
   asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
       : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3]) : "d"(a_upper), "d"(a_lower), "d"(b));

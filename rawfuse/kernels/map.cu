@@ -3,6 +3,7 @@
 #include "flat.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS) map(const __grid_constant__ Args args) {
+  follow_earlier_kernels();
   Index own = (blockIdx.x / args.abreast * THREADS + threadIdx.x) * VECTOR, period = args.period.value;
   Index number = own / args.period * args.abreast.value + blockIdx.x % args.abreast, begin = number * BATCH * period;
   if (number >= args.bands) return;

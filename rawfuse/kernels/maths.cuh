@@ -5,25 +5,19 @@ constexpr Real LARGEST = SINGLE ? 0x1.fffffep127 : 0x1.fffffffffffffp1023;
 #define INFINITE __int_as_float(0x7f800000)
 
 // These keep NaN on purpose, as NumPy does. fmin and fmax would drop it.
-DEV Real smaller(Real a, Real b) {
+template <bool UPWARDS> DEV Real extreme(Real a, Real b) {
 #if __CUDA_ARCH__ >= 800
   if (float result; SINGLE) {
-    asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(float(a)), "f"(float(b)));
+    if (UPWARDS) asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(float(a)), "f"(float(b)));
+    else asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(float(a)), "f"(float(b)));
     return result;
   }
 #endif
-  return a < b || isnan(a) ? a : b;
+  return (UPWARDS ? a > b : a < b) || isnan(a) ? a : b;
 }
 
-DEV Real larger(Real a, Real b) {
-#if __CUDA_ARCH__ >= 800
-  if (float result; SINGLE) {
-    asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(float(a)), "f"(float(b)));
-    return result;
-  }
-#endif
-  return a > b || isnan(a) ? a : b;
-}
+DEV Real smaller(Real a, Real b) { return extreme<false>(a, b); }
+DEV Real larger(Real a, Real b) { return extreme<true>(a, b); }
 
 DEV Real clamp(Real x, Real low, Real high) { return smaller(larger(x, low), high); }
 

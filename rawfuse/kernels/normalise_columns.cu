@@ -63,5 +63,6 @@ struct ColumnChunk : Columns {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) normalise_columns(const __grid_constant__ Args args) {
+  follow_earlier_kernels();
   normalise<ColumnChunk>(args);
 }

@@ -61,5 +61,6 @@ struct RowChunk {
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) normalise_rows(const __grid_constant__ Args args) {
+  follow_earlier_kernels();
   normalise<RowChunk>(args);
 }

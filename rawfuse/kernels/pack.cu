@@ -26,29 +26,20 @@ DEV float shifted(float value, int by) {
 // it were 2^-14, so even an exact one may lose 2^-33 there.
 DEV float loss_of(float v, float miss) {
   if (v != 0 && fabsf(v) < 0x1p-14f) return fmaxf(fabsf(miss), 0x1p-33f);
-  return fabsf(miss) <= 0x1p-20f * fabsf(v) ? 0.f : fabsf(miss);
-}
-
-// Four values of a row, and 0 past its end.
-DEV Vec<4> quad_at(const Args& args, Index row, Index first) {
-  Vec<4> quad;
-#pragma unroll
-  for (int part = 0; part < 4; part += DEPTH_VECTOR) {
-    DepthVector v = input_at(args, row, first + part);
-#pragma unroll
-    for (int i = 0; i < DEPTH_VECTOR; ++i) quad[part + i] = v[i];
-  }
-  return quad;
+  return fabsf(miss) <= SPLIT_ERROR * fabsf(v) ? 0.f : fabsf(miss);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) pack(const __grid_constant__ Args args) {
-  Index team = Index(blockIdx.x) * (THREADS / TEAM) + threadIdx.x / TEAM, row = least(team, args.rows - 1);
+  follow_earlier_kernels();
+  // From the last row up: L2 still has the end of what the kernel before wrote, and the product starts at the top.
+  Index team = Index(gridDim.x - 1 - blockIdx.x) * (THREADS / TEAM) + threadIdx.x / TEAM;
+  Index row = least(team, args.rows - 1);
   Index own = threadIdx.x % TEAM * 4, padded = ceil_div<Index>(args.depth, BLOCK_DEPTH) * BLOCK_DEPTH;
 
   Vec<4> held[QUADS];
   auto fetch = [&](Index first) {
 #pragma unroll
-    for (int i = 0; i < QUADS; ++i) held[i] = quad_at(args, row, first + i * STEP);
+    for (int i = 0; i < QUADS; ++i) held[i] = input_quad(args, row, first + i * STEP);
   };
   // Hands each held value of one quad to `use`, with its column's shift. A value under a dead column counts as zero.
   auto with_shifts = [&](Vec<4> quad, Index k, auto use) {
@@ -76,7 +67,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) pack(const __grid_constant
   top = Members::reduce(top, [](int a, int b) { return max(a, b); });
   int exponent = top == DEAD ? 0 : top - 126 - TOP_EXPONENT;
 
-  Halves* packed = reinterpret_cast<Halves*>(args.packed) + size_t(row) * (padded / 2);
+  Halves* packed = reinterpret_cast<Halves*>(args.packed) + size_t(row) * (padded / 4 * HALVES);
   for (Index first = own; first < (FITS ? own + 1 : padded); first += QUADS * STEP) {
     if (!FITS) fetch(first);
 #pragma unroll
@@ -84,12 +75,13 @@ extern "C" __global__ void __launch_bounds__(THREADS) pack(const __grid_constant
       Index k = first + i * STEP;
       Vec<4> v = with_shifts(held[i], k, [&](float value, int shift) { return shifted(value, shift - exponent); });
       Vec<4> miss = v;
-      Halves hi = take_halves(miss), lo = take_halves(miss);
+      Halves hi = take_halves(miss), lo = LOW_PARTS ? take_halves(miss) : hi;
 #pragma unroll
       for (int lane = 0; lane < 4; ++lane) loss += loss_of(v[lane], miss[lane]);
       if (team == row && k < padded) {
         Halves* line = packed + k / BLOCK_DEPTH * 16 + k % BLOCK_DEPTH / 4;
-        line[0] = hi, line[8] = lo;
+        line[0] = hi;
+        if (LOW_PARTS) line[8] = lo;
       }
     }
   }

@@ -32,6 +32,7 @@ DEV Results gather(const Args& args, Results results, Index row, Index col, Inde
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) reduce(const __grid_constant__ Args args) {
+  follow_earlier_kernels();
   int member = ALONG ? threadIdx.x % TEAM : threadIdx.x / TEAMS;
   Index team = Index(blockIdx.x) * TEAMS + (ALONG ? threadIdx.x / TEAM : threadIdx.x % TEAMS);
   Index chunk = team / args.teams_per_chunk, line = team % args.teams_per_chunk;

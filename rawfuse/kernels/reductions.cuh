@@ -7,9 +7,7 @@ template <bool UPWARDS> struct Extreme {
   Real best;
 
   static DEV Extreme none() { return {UPWARDS ? -INFINITE : INFINITE}; }
-  static DEV Extreme merge(Extreme a, Extreme b) {
-    return {UPWARDS ? larger(a.best, b.best) : smaller(a.best, b.best)};
-  }
+  static DEV Extreme merge(Extreme a, Extreme b) { return {extreme<UPWARDS>(a.best, b.best)}; }
 
   template <class G> static DEV auto of(const G& group) {
     return group.template fold<Extreme>([](Extreme so_far, Real x, int, Index) { return merge(so_far, {x}); });

@@ -8,23 +8,29 @@
 
 constexpr int PATCH_ROWS = 16, PATCH_COLS = 32;
 
-DEV DepthVector weight_at(const Args& args, Index col, Index k) {
-  return within_depth(args, k, [&](Index k) { return load<DEPTH_VECTOR>(args.weight + size_t(col) * args.depth + k); });
+// The rows of the weights are padded with zeros to whole vectors.
+DEV Vec<4> weight_quad(const Args& args, Index feature, Index k) {
+  Index padded = ceil_div<Index>(args.depth, 4) * 4;
+  return within<4>(padded, k, [&](Index k) { return load<4>(args.weight + size_t(feature) * padded + k); });
 }
 
 // The lanes share one dot product. Short sums are float32, because float64 has to queue behind wgmma.
 DEV void repair_output(const Args& args, const Tile& tile, int r, int c, int lane) {
-  constexpr int STEP = 32 * DEPTH_VECTOR, BATCH = 4 * REPAIR_VECTORS;
+  constexpr int STEP = 32 * 4, BATCH = 2 * REPAIR_VECTORS;
   double sum = 0;
 #pragma unroll 1
-  for (Index done = 0; done < args.depth; done += BATCH * STEP) {
+  for (Index done = 0; done < args.depth;) {
     float part = 0;
+#pragma unroll 1
+    for (Index end = least<Index>(done + 32 * STEP, args.depth); done < end; done += BATCH * STEP) {
+      Vec<4> products = {};
 #pragma unroll
-    for (int step = 0; step < BATCH; ++step) {
-      Index k = done + step * STEP + lane * DEPTH_VECTOR;
-      DepthVector x = input_at(args, tile.row + r, k), w = weight_at(args, tile.col + c, k);
-#pragma unroll
-      for (int i = 0; i < DEPTH_VECTOR; ++i) part = fmaf(x[i], w[i], part);
+      for (int step = 0; step < BATCH; ++step) {
+        Index k = done + step * STEP + lane * 4;
+        Vec<4> x = input_quad(args, tile.row + r, k), w = weight_quad(args, tile.feature(args, c), k);
+        products = each([](float sum, float x, float w) { return fmaf(x, w, sum); }, products, x, w);
+      }
+      part += products[0] + products[1] + (products[2] + products[3]);
     }
     sum += part;
   }
@@ -34,19 +40,18 @@ DEV void repair_output(const Args& args, const Tile& tile, int r, int c, int lan
 
 // A small matrix product on the float64 tensor cores. The order of K is free, so each lane loads neighbours.
 DEV void repair_patch(const Args& args, const Tile& tile, int top, int left, int lane) {
-  constexpr int UNROLL = REPAIR_VECTORS;
+  constexpr int UNROLL = ceil_div(REPAIR_VECTORS, 2);
   auto row = [&](int r) { return tile.row + least(top + r + lane / 4, tile.rows - 1); };
-  auto col = [&](int c) { return tile.col + least(left + c + lane / 4, tile.cols - 1); };
   double sums[PATCH_COLS / 8][4] = {};
 #pragma unroll UNROLL
-  for (Index done = 0; done < args.depth; done += 4 * DEPTH_VECTOR) {
-    Index k = done + lane % 4 * DEPTH_VECTOR;
-    DepthVector upper = input_at(args, row(0), k), lower = input_at(args, row(8), k);
+  for (Index done = 0; done < args.depth; done += 16) {
+    Index k = done + lane % 4 * 4;
+    Vec<4> upper = input_quad(args, row(0), k), lower = input_quad(args, row(8), k);
 #pragma unroll
     for (int j = 0; j < PATCH_COLS / 8; ++j) {
-      DepthVector w = weight_at(args, col(8 * j), k);
+      Vec<4> w = weight_quad(args, tile.feature(args, left + 8 * j + lane / 4), k);
 #pragma unroll
-      for (int i = 0; i < DEPTH_VECTOR; ++i) mma_float64(sums[j], upper[i], lower[i], w[i]);
+      for (int i = 0; i < 4; ++i) mma_float64(sums[j], upper[i], lower[i], w[i]);
     }
   }
 #pragma unroll

@@ -2,11 +2,12 @@
 //
 // Column k is first multiplied by 2^shift[k] in the input and divided by it in the weights, which balances their
 // ranges. Each row is then scaled to just under 2^15 and split into halves, v = hi + lo, stored in 128-byte
-// lines of BLOCK_DEPTH values: [32 hi | 32 lo].
+// lines of [32 hi | 32 lo]. TF32's accuracy needs no LOW_PARTS, and a line is then [64 hi].
 
+constexpr int HALVES = LOW_PARTS ? 2 : 1, BLOCK_DEPTH = 64 / HALVES;
 constexpr int TOP_EXPONENT = 15;                    // scaled values are below 2^15
 constexpr int DEAD = int(DEAD_BYTE * 0x01010101u);  // the shift of a column whose weights are all zero
-constexpr float GUARD_TOLERANCE = 0x1p-19f;
+constexpr float SPLIT_ERROR = LOW_PARTS ? 0x1p-20f : 0x1p-11f, GUARD_TOLERANCE = LOW_PARTS ? 0x1p-19f : 0x1p-13f;
 
 struct alignas(8) RowScale {
   int exponent;  // the row is 2^exponent times its packed values; as a float factor this could overflow

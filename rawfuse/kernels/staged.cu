@@ -14,6 +14,7 @@ static_assert(TEAM <= 32);
 
 extern "C" __global__ void __launch_bounds__(THREADS, 768 / THREADS) staged(const __grid_constant__ Args args) {
   __shared__ Vec<VECTOR> vectors[THREADS * BATCH];
+  follow_earlier_kernels();
   auto staged = [&](auto like, Index at) -> auto& { return *reinterpret_cast<decltype(like)*>(vectors->lanes + at); };
   Index first = blockIdx.x * args.span, size = least(args.size - first, args.span);
   Index first_group = blockIdx.x * args.groups_per_span;

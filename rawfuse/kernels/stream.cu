@@ -1,8 +1,9 @@
-// after(before(source) @ weight.T), where one operand has at most FEW rows: the input with FEW_INPUTS, or else the
-// weight. The other is read once, unpacked, at the speed of memory.
+// after(before(source) @ weight.T), where one operand has few rows: the input with FEW_INPUTS, or else the weight.
+// The other is read from memory once, unpacked.
 //
-// A warp takes EACH of the many rows, and DEEP warps share them along K. If that is too little work to fill the chip,
-// K is also cut into slices of `slice_depth`, whose results are [slice][row][col].
+// A warp takes EACH of the many rows by FEW of the few, and DEEP warps share those along K. Any more of the few go to
+// neighbouring blocks, `abreast` in all. If that is too little work to fill the chip, K is also cut into slices of
+// `slice_depth`, whose results are [slice][row][col].
 #include "team.cuh"
 
 template <int V> DEV Vec<V> operand(const Args& args, bool is_few, Index row, Index k) {
@@ -23,7 +24,7 @@ template <int V> DEV Vec<V> operand(const Args& args, bool is_few, Index row, In
 constexpr int WARPS = THREADS / 32, OUTPUTS = EACH * FEW, STEP = Sums::LANES_DEEP * VECTOR, RUN = BATCH * STEP;
 
 // Adds one warp's runs of [k, end) to its totals. Those are float64, so that long sums stay exact.
-DEV void multiply(const Args& args, double* totals, Index many, Index k, Index end) {
+DEV void multiply(const Args& args, double* totals, Index few, Index many, Index k, Index end) {
   Index own = threadIdx.x % Sums::LANES_DEEP * VECTOR;
   while (k < end) {
     Sums sums = {};
@@ -31,14 +32,14 @@ DEV void multiply(const Args& args, double* totals, Index many, Index k, Index e
 #pragma unroll 1
     for (; k < stop && k + RUN <= end; k += DEEP * RUN)
       sums.add<BATCH>([&](bool is_few, Index row, int step) {
-        return operand<VECTOR>(args, is_few, is_few ? row : many + row, k + own + step * STEP);
+        return operand<VECTOR>(args, is_few, (is_few ? few : many) + row, k + own + step * STEP);
       });
     // The run that K ends in goes value by value.
 #pragma unroll 1
     for (; k < stop && k < end; k += STEP)
       sums.add<1>([&](bool is_few, Index row, int) {
         return by_lane<VECTOR>([&](int i) {
-          Real value = operand<1>(args, is_few, is_few ? row : many + row, least(k + own + i, end - 1))[0];
+          Real value = operand<1>(args, is_few, (is_few ? few : many) + row, least(k + own + i, end - 1))[0];
           return k + own + i < end ? value : 0;
         });
       });
@@ -48,17 +49,20 @@ DEV void multiply(const Args& args, double* totals, Index many, Index k, Index e
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) stream(const __grid_constant__ Args args) {
   __shared__ double totals[WARPS][OUTPUTS];
+  follow_earlier_kernels();
   int warp = threadIdx.x / 32;
-  Index slice = blockIdx.x / args.blocks_a_slice, first = blockIdx.x % args.blocks_a_slice * (WARPS / DEEP * EACH);
+  Index slice = blockIdx.x / args.blocks_a_slice, block = blockIdx.x % args.blocks_a_slice;
+  Index first_few = block % args.abreast * FEW, first = block / args.abreast * (WARPS / DEEP * EACH);
   Index begin = slice * args.slice_depth, end = least(begin + args.slice_depth, args.depth);
   for (int i = threadIdx.x % 32; i < OUTPUTS; i += 32) totals[warp][i] = 0;
   __syncwarp();
-  multiply(args, totals[warp], first + warp / DEEP * EACH, begin + warp % DEEP * RUN, end);
+  multiply(args, totals[warp], first_few, first + warp / DEEP * EACH, begin + warp % DEEP * RUN, end);
   __syncthreads();
 
 #pragma unroll 1
   for (u32 output = threadIdx.x; output < WARPS / DEEP * OUTPUTS; output += THREADS) {
-    Index few = output % FEW, many = first + output / FEW, row = FEW_INPUTS ? few : many, col = FEW_INPUTS ? many : few;
+    Index few = first_few + output % FEW, many = first + output / FEW;
+    Index row = FEW_INPUTS ? few : many, col = FEW_INPUTS ? many : few;
     if (row >= args.rows || col >= args.cols) continue;
     double total = 0;
 #pragma unroll

@@ -1,15 +1,16 @@
 // The sums of stream.cu on TF32 tensor cores, in tiles of 16 of the many rows by 8 of the few. The order of K is free,
 // so each lane multiplies the neighbours that it loaded.
 //
-// Halves are exact in TF32. With SPLIT_FEW or SPLIT_MANY that operand is float32, and goes in as a high and a low part.
+// Halves are exact in TF32. With ROUND_FEW or ROUND_MANY that operand is float32, and goes in as a rounded high part,
+// and with LOW_PARTS also a low one.
 // TF32 has float32's range, so unlike in product.cu no value loses bits to the size of another.
 
 constexpr float LOW_SCALE = 0x1p24f;  // keeps the low part of even the smallest normal value from flushing
 
 struct Parts { float high, low; };
 
-template <bool SPLIT> DEV Parts parts_of(float value) {
-  if (!SPLIT) return {value, 0};
+template <bool ROUND> DEV Parts parts_of(float value) {
+  if (!ROUND) return {value, 0};
   float high = __uint_as_float(__float_as_uint(value) + 0x1000 & ~0x1fff);
   return {high, fmaf(high, -LOW_SCALE, value * LOW_SCALE)};
 }
@@ -43,12 +44,12 @@ struct Sums {
 #pragma unroll
       for (int k = 0; k < N * VECTOR; k += 2) {
         int step = k / VECTOR, lane = k % VECTOR;
-        auto a = by_lane<4>([&](int i) { return parts_of<SPLIT_MANY>(many[step][2 * down + i % 2][lane + i / 2]); });
+        auto a = by_lane<4>([&](int i) { return parts_of<ROUND_MANY>(many[step][2 * down + i % 2][lane + i / 2]); });
 #pragma unroll
         for (int across = 0; across < ACROSS; ++across) {
-          auto b = by_lane<2>([&](int i) { return parts_of<SPLIT_FEW>(few[step][across][lane + i]); });
-          if (SPLIT_MANY) mma_tf32(small[down][across], each(low, a), each(high, b));
-          if (SPLIT_FEW) mma_tf32(small[down][across], each(high, a), each(low, b));
+          auto b = by_lane<2>([&](int i) { return parts_of<ROUND_FEW>(few[step][across][lane + i]); });
+          if (ROUND_MANY && LOW_PARTS) mma_tf32(small[down][across], each(low, a), each(high, b));
+          if (ROUND_FEW && LOW_PARTS) mma_tf32(small[down][across], each(high, a), each(low, b));
           mma_tf32(run[across], each(high, a), each(high, b));
         }
       }

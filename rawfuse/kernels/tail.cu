@@ -1,22 +1,42 @@
-// The tail of a product that another kernel has left in `sums`. One block a tile; `result` may be `sums`.
-// With SPLIT_DEPTH they are sums over `slices` of K, not yet added. With GUARD they are product.cu's, not yet settled.
+// The tail of a product that another kernel has left in `sums`, as one or more `slices` of K. One block a tile.
+// With FROM_TASKS they are product.cu's (tasks.cuh), and may still be SCALED. Otherwise they lie as
+// [slice][row][feature], and `result` may be `sums`.
 #include "tail.cuh"
-#if GUARD
+#if FROM_TASKS
+#include "tasks.cuh"
+#endif
+#if SCALED
 #include "guard.cuh"
 #endif
 
 extern "C" __global__ void __launch_bounds__(TAIL_THREADS) tail(const __grid_constant__ Args args) {
-  __shared__ Vec<4> values[TILE_ROWS * TILE_COLS / 4];
-  Tile tile = Tile::at(values->lanes, args, blockIdx.x / args.tile_cols, blockIdx.x % args.tile_cols);
+  __shared__ Vec<4> values[TILE_ROWS * PITCH / 4];
+  follow_earlier_kernels();
+#if FROM_TASKS
+  constexpr int V = 4, STRIPS = TASK_ROWS / TILE_ROWS;
+  Corner corner = corner_of(args, args.whole_tasks + blockIdx.x / (STRIPS * ABREAST));
+  Index row = corner.row + blockIdx.x % STRIPS * TILE_ROWS, col = corner.col + blockIdx.x / STRIPS % ABREAST * TILE_COLS;
+  if (row >= args.rows || col >= args.cols) return;
+  Tile tile = Tile::at(values->lanes, args, row, col);
+  auto place = [&](int r, int c) { return (size_t(blockIdx.x) * TILE_ROWS + r) * PITCH + c; };
+  size_t slice_size = size_t(gridDim.x) * TILE_ROWS * PITCH;
+#else
+  constexpr int V = VECTOR;
+  Index row = blockIdx.x / args.tiles_across * TILE_ROWS, col = blockIdx.x % args.tiles_across * TILE_COLS;
+  Tile tile = Tile::at(values->lanes, args, row, col);
+  auto place = [&](int r, int c) { return size_t(row + r) * (BRANCHES * args.cols) + tile.feature(args, c); };
+  size_t slice_size = size_t(args.rows) * (BRANCHES * args.cols);
+#endif
 
-  constexpr int PER_ROW = TILE_COLS / VECTOR, ROWS_AT_ONCE = TAIL_THREADS / PER_ROW, VECTORS = TILE_ROWS / ROWS_AT_ONCE;
-  int r = threadIdx.x / PER_ROW, c = threadIdx.x % PER_ROW * VECTOR;
+  constexpr int VECTORS = TILE_ROWS * PITCH / (V * TAIL_THREADS);
+  static_assert(VECTORS * V * TAIL_THREADS == TILE_ROWS * PITCH);
+  auto r = [](int i) { return (threadIdx.x + i * TAIL_THREADS) * V / PITCH; };
+  auto c = [](int i) { return (threadIdx.x + i * TAIL_THREADS) * V % PITCH; };
   auto fetch = [&](Index slice, int i) {
-    size_t row = size_t(slice) * args.rows + tile.row + r + i * ROWS_AT_ONCE;
-    bool inside = r + i * ROWS_AT_ONCE < tile.rows && c < tile.cols;
-    return inside ? *reinterpret_cast<const Vec<VECTOR>*>(args.sums + row * args.cols + tile.col + c) : Vec<VECTOR>{};
+    const Real* sums = args.sums + slice * slice_size + place(r(i), c(i));
+    return r(i) < tile.rows && tile.has_sums(c(i)) ? *reinterpret_cast<const Vec<V>*>(sums) : Vec<V>{};
   };
-  Vec<VECTOR> held[VECTORS];
+  Vec<V> held[VECTORS];
 #pragma unroll
   for (int i = 0; i < VECTORS; ++i) held[i] = fetch(0, i);
 #if SPLIT_DEPTH
@@ -26,10 +46,10 @@ extern "C" __global__ void __launch_bounds__(TAIL_THREADS) tail(const __grid_con
     for (int i = 0; i < VECTORS; ++i) held[i] = each([](Real a, Real b) { return a + b; }, held[i], fetch(slice, i));
 #endif
 #pragma unroll
-  for (int i = 0; i < VECTORS; ++i) tile.vector<VECTOR>(r + i * ROWS_AT_ONCE, c) = held[i];
+  for (int i = 0; i < VECTORS; ++i) tile.vector<V>(r(i), c(i)) = held[i];
   sync_tail();
 
-#if GUARD
+#if SCALED
   settle_strips(args, tile, threadIdx.x, [](int) { return true; });
   sync_tail();
 #endif

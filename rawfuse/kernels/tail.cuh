@@ -1,96 +1,82 @@
 // What follows a product, on one tile, by TAIL_THREADS threads:
-//   after_product, then with NORMALISE a norm by STATISTIC over each GROUP columns and after_norm;
-//   with KEEP, a store to `result`;
+//   the formulas and the norm of sweep.cuh;
+//   with a WINDOW, a POOL of each that many columns, and after_pool;
+//   with KEEP, a store to `result`, whose rows have `result_cols`;
 //   with REDUCE, one partial REDUCTION for each of the tile's rows (ALONG) or columns, as finish.cu takes them.
-#include "statistics.cuh"
-#include "tile.cuh"
+#include "sweep.cuh"
+
+constexpr int SHRINK = WINDOW ? WINDOW : 1;
 
 DEV void sync_tail() { asm volatile("bar.sync 1, %0;" ::"n"(TAIL_THREADS) : "memory"); }
 
-// A TEAM of threads holds a group in registers. Each thread keeps its columns from row to row, so the operands that
-// vary only by column are loaded once.
-DEV void sweep(const Args& args, const Tile& tile, int thread) {
-  constexpr int STEP = TEAM * VECTOR, VECTORS = ceil_div(GROUP, STEP);
-  constexpr int THREADS_A_ROW = TILE_STRIDE / GROUP * TEAM, ROWS_AT_ONCE = TAIL_THREADS / THREADS_A_ROW;
-  static_assert(TEAM <= 32 && ROWS_AT_ONCE > 0);
-
-  int group = thread % THREADS_A_ROW / TEAM * GROUP, first = group + thread % TEAM * VECTOR;
-  int end = least(group + GROUP, tile.cols);
-  int owned = thread < ROWS_AT_ONCE * THREADS_A_ROW && first < end ? ceil_div(end - first, STEP) : 0;
-  auto col = [&](int i) { return tile.col + least(first + i * STEP, tile.cols - VECTOR); };
-
-  decltype(preload_after_product<VECTOR>(args, 0)) product_operands[VECTORS];
-#pragma unroll
-  for (int i = 0; i < VECTORS; ++i) product_operands[i] = preload_after_product<VECTOR>(args, col(i));
-#if NORMALISE
-  decltype(preload_after_norm<VECTOR>(args, 0)) norm_operands[VECTORS];
-#pragma unroll
-  for (int i = 0; i < VECTORS; ++i) norm_operands[i] = preload_after_norm<VECTOR>(args, col(i));
-#endif
-
-  // A warp leaves as soon as its first row is past the end.
-  int warp_row = thread / 32 * 32 / THREADS_A_ROW;
+// One thread's reduction of `length` values of the tile, from (r, c) along a row or down a column.
+template <class Reduction, bool ALONG_ROW, int V>
+DEV auto reduce_line(const Tile& tile, int r, int c, int length, Index position) {
+  auto one = [&](int at) { return ALONG_ROW ? tile(r, c + at) : tile(r + at, c); };
+  auto several = [&](int at) {
+    return ALONG_ROW ? tile.vector<V>(r, c + at) : by_lane<V>([&](int i) { return one(at + i); });
+  };
+  auto visit = [&](auto use) {
+    int at = 0;
+#pragma unroll 4
+    for (; at + V <= length; at += V) use(several(at), position + at);
 #pragma unroll 1
-  for (int done = 0; done + warp_row < tile.rows; done += ROWS_AT_ONCE) {
-    int r = done + thread / THREADS_A_ROW, count = r < tile.rows ? owned : 0;
-    Index row = tile.row + least(r, tile.rows - 1);
-    Vec<VECTOR> held[VECTORS];
-#pragma unroll
-    for (int i = 0; i < VECTORS; ++i) {
-      held[i] = i < count ? tile.vector<VECTOR>(r, first + i * STEP) : Vec<VECTOR>{};
-      held[i] = after_product(held[i], args, row, col(i), product_operands[i]);
-    }
-#if NORMALISE
-    auto visit = first_of(held, GROUP % STEP == 0 ? VECTORS : count);
-    Normaliser normaliser = STATISTIC::of(group_of(Along<TEAM>{}, visit, held[0], GROUP))[0].normaliser(args.eps);
-    auto normalise = [&](Real x) { return normaliser.APPLY(x); };
-#pragma unroll
-    for (int i = 0; i < VECTORS; ++i)
-      held[i] = after_norm(each(normalise, held[i]), args, row, col(i), norm_operands[i]);
-#endif
-#if KEEP
-    auto result = args.result + (size_t(row) * args.cols + (tile.col + first));
-#pragma unroll
-    for (int i = 0; i < VECTORS; ++i)
-      if (i < count) store(result + i * STEP, held[i]);
-#endif
-#if REDUCE
-#pragma unroll
-    for (int i = 0; i < VECTORS; ++i)
-      if (i < count) tile.vector<VECTOR>(r, first + i * STEP) = held[i];
-#endif
-  }
+    for (; at < length; ++at) use(splat<1>(one(at)), position + at);
+  };
+  return Reduction::of(group_of(Along<1>{}, visit, splat<V>(one(0)), length))[0];
 }
 
-#if REDUCE
-// One thread a row or column.
-DEV void reduce_lines(const Args& args, const Tile& tile, int line) {
-  constexpr int V = ALONG ? VECTOR : 1, BATCH = 16 / V;
-  static_assert(TAIL_THREADS >= (ALONG ? TILE_ROWS : TILE_COLS));
-  if (line >= (ALONG ? tile.rows : tile.cols)) return;
-
-  Vec<1, REDUCTION> result = {REDUCTION::none()};
-  int length = ALONG ? tile.cols : tile.rows;
+#if WINDOW
+// Moves each window's result to the front of its row. A thread takes a row, and reads a batch before it writes any.
+DEV void pool_row(const Args& args, const Tile& tile, int r) {
+  constexpr int V = least(WINDOW & -WINDOW, 4), BATCH = WINDOW <= 8 ? 4 : 1;
+  int windows = tile.cols / WINDOW;
 #pragma unroll 1
-  for (int at = 0; at < length; at += BATCH * V) {
-    Vec<V> held[BATCH];
+  for (int done = 0; done < windows; done += BATCH) {
+    auto at = [&](int i) { return least(done + i, windows - 1); };
+    auto results = by_lane<BATCH>([&](int i) {
+      Vec<1> pooled = {reduce_line<POOL, true, V>(tile, r, at(i) * WINDOW, WINDOW, 0).value(WINDOW)};
+      return after_pool(pooled, args, tile.row + r, tile.col / WINDOW + at(i))[0];
+    });
 #pragma unroll
-    for (int i = 0; i < BATCH; ++i) held[i] = ALONG ? tile.vector<V>(line, at + i * V) : tile.vector<V>(at + i, line);
-    int count = least((length - at) / V, BATCH);
-    auto visit = first_of(held, count, (ALONG ? tile.col : tile.row) + at, V);
-    result = including(result, group_of(Along<1>{}, visit, held[0], count * V));
+    for (int i = 0; i < BATCH; ++i) tile(r, at(i)) = results[i];
   }
-  size_t corner = ALONG ? size_t(tile.col / TILE_STRIDE) * args.rows + tile.row
-                        : size_t(tile.row / TILE_ROWS) * args.cols + tile.col;
-  reinterpret_cast<REDUCTION*>(args.partials)[corner + line] = result[0];
 }
 #endif
 
 // The tile's values must be visible to every thread.
-DEV void run_tail(const Args& args, const Tile& tile, int thread) {
-  sweep(args, tile, thread);
-#if REDUCE
+DEV void run_tail(const Args& args, Tile tile, int thread) {
+  static_assert(TAIL_THREADS >= TILE_ROWS && TAIL_THREADS >= TILE_COLS);
+  sweep(args, tile, thread, [&](Vec<VECTOR> v, int r, Index row, int c, int skipped) {
+#if KEEP && !WINDOW
+    store(args.result + (size_t(row) * args.result_cols + (tile.col + c)) + skipped, v);
+#endif
+    if (WINDOW || REDUCE) tile.vector<VECTOR>(r, c + skipped) = v;
+  });
+
+#if WINDOW
   sync_tail();
-  reduce_lines(args, tile, thread);
+  if (thread < tile.rows) pool_row(args, tile, thread);
+  tile.col /= WINDOW, tile.cols /= WINDOW;
+#endif
+  if (REDUCE || WINDOW) sync_tail();
+#if WINDOW && KEEP
+#pragma unroll 4
+  for (u32 at = thread; at < tile.rows * (TILE_COLS / WINDOW); at += TAIL_THREADS) {
+    int r = at / (TILE_COLS / WINDOW), c = at % (TILE_COLS / WINDOW);
+    if (c < tile.cols) store(args.result + size_t(tile.row + r) * args.result_cols + tile.col + c, tile.vector(r, c));
+  }
+#endif
+
+#if REDUCE
+  REDUCTION* partials = reinterpret_cast<REDUCTION*>(args.partials);
+  if (ALONG && thread < tile.rows) {
+    REDUCTION& partial = partials[size_t(tile.col / (TILE_COLS / SHRINK)) * args.rows + tile.row + thread];
+    if (tile.cols) partial = reduce_line<REDUCTION, true, 4>(tile, thread, 0, tile.cols, tile.col);
+  }
+  if (!ALONG && thread < tile.cols) {
+    REDUCTION& partial = partials[size_t(tile.row / TILE_ROWS) * args.result_cols + tile.col + thread];
+    partial = reduce_line<REDUCTION, false, 4>(tile, 0, thread, tile.rows, tile.row);
+  }
 #endif
 }

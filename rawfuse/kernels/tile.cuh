@@ -1,21 +1,31 @@
-// A tile of a product's result in shared memory. The result is `rows` by `cols`, and tiles are TILE_ROWS by
-// TILE_STRIDE. The stride is under TILE_COLS where that keeps a norm's groups whole.
+// A tile of a product's sums in shared memory. The result is `rows` by `cols`, and a tile gives TILE_ROWS by TILE_COLS
+// of it. With two BRANCHES, each column of the result has two sums, which lie BRANCH_COLS apart.
+
+constexpr int BRANCH_COLS = ceil_div(TILE_COLS, 8) * 8, SUM_COLS = BRANCHES * BRANCH_COLS;
+constexpr int PITCH = ceil_div(SUM_COLS, 32) * 32;
 
 struct Tile {
   Real* values;
   Index row, col;  // of its corner in the result
   int rows, cols;  // that lie inside the result
 
-  static DEV Tile at(Real* values, const Args& args, Index tile_row, Index tile_col) {
-    Index row = tile_row * TILE_ROWS, col = tile_col * TILE_STRIDE;
-    int rows = least<Index>(args.rows - row, TILE_ROWS), cols = least<Index>(args.cols - col, TILE_STRIDE);
-    return {values, row, col, rows, cols};
+  static DEV Tile at(Real* values, const Args& args, Index row, Index col) {
+    return {values, row, col, int(least<Index>(args.rows - row, TILE_ROWS)), int(least<Index>(args.cols - col, TILE_COLS))};
   }
 
   // The swizzle spreads both an accumulator fragment and a column of vectors over all banks.
   template <int V = 1> DEV Vec<V>& vector(int r, int c) const {
-    return *reinterpret_cast<Vec<V>*>(values + r * TILE_COLS + (c ^ ((r & 3) << 3 | (r & 4))));
+    return *reinterpret_cast<Vec<V>*>(values + r * PITCH + (c ^ ((r & 3) << 3 | (r & 4))));
   }
 
   DEV Real& operator()(int r, int c) const { return vector(r, c)[0]; }
+
+  static DEV int branch(int c) { return BRANCHES > 1 && c >= BRANCH_COLS; }
+
+  DEV bool has_sums(int c) const { return c - branch(c) * BRANCH_COLS < cols; }
+
+  // The row of the weights behind the sums in column c, or a valid one if there are none.
+  DEV Index feature(const Args& args, int c) const {
+    return branch(c) * args.cols + col + least(c - branch(c) * BRANCH_COLS, cols - 1);
+  }
 };

@@ -6,6 +6,7 @@ constexpr int EACH = TILE_ROWS * TILE_COLS / THREADS;
 
 extern "C" __global__ void __launch_bounds__(THREADS) transpose(const __grid_constant__ Args args) {
   __shared__ Real tile[TILE_ROWS][TILE_COLS + 1];
+  follow_earlier_kernels();
   Index number = blockIdx.x / args.tiles_across, slab = number / args.tiles_down;
   Index top = number % args.tiles_down * TILE_ROWS, left = blockIdx.x % args.tiles_across * TILE_COLS;
 

@@ -21,7 +21,7 @@ from rawfuse.layers.activations import (
     Tanh,
 )
 from rawfuse.layers.base import Layer
-from rawfuse.layers.containers import Residual, Sequential
+from rawfuse.layers.containers import Gated, Residual, Sequential
 from rawfuse.layers.dropout import Dropout
 from rawfuse.layers.elementwise import Add, Bias, Clamp, Divide, Multiply, Scale, Subtract
 from rawfuse.layers.flatten import Flatten
@@ -47,6 +47,7 @@ __all__ = [
     "Divide",
     "Dropout",
     "Flatten",
+    "Gated",
     "GroupNorm",
     "Hardsigmoid",
     "Hardswish",

@@ -1,4 +1,4 @@
-"""Checks on the arguments that layers are built with. Each returns the plain Python value."""
+"""Checks on the arguments that layers are built and called with. Each returns the plain Python value."""
 
 import math
 from numbers import Integral, Real
@@ -35,3 +35,9 @@ def non_zero(name: str, value: object) -> float:
     if (checked := number(name, value)) == 0:
         raise ValueError(f"{name} must not be 0")
     return checked
+
+
+def allows_tf32(precision: object) -> bool:
+    if precision not in ("float32", "tf32"):
+        raise ValueError(f'precision must be "float32" or "tf32", got {precision!r}')
+    return precision == "tf32"

@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from rawfuse.layers.arguments import allows_tf32
 from rawfuse.layers.arrays import Dtype, Floats, Shape, is_floating, on_device, on_host
 from rawfuse.layers.parameter import Parameter
 
@@ -101,12 +102,16 @@ class Layer(ABC):
 
     # Running.
 
-    def __call__(self, x: Any, *, out: Any = None) -> Any:
-        """Runs the kernels on a CuPy array, on the current stream, or the reference on a NumPy array."""
+    def __call__(self, x: Any, *, out: Any = None, precision: str = "float32") -> Any:
+        """Runs the kernels on a CuPy array, on the current stream, or the reference on a NumPy array.
+
+        With `precision="tf32"`, float32 products may round their operands to 11 bits.
+        """
+        tf32 = allows_tf32(precision)
         if on_device(x):
             from rawfuse.runtime.call import run
 
-            return run(self, x, out)
+            return run(self, x, out, tf32)
         shape = self.output_shape(self.require_floats(x))
         if out is None:
             out = np.empty_like(x, self.output_dtype(x.dtype), shape=shape, subok=False)
@@ -122,14 +127,14 @@ class Layer(ABC):
             values = np.array(x.get() if on_device(x) else x, np.float64)
             return np.asarray(copy.deepcopy(self).evaluate(values, x.dtype))
 
-    def explain(self, x: Any, *, arch: str | None = None, source: bool = False) -> str:
+    def explain(self, x: Any, *, arch: str | None = None, source: bool = False, precision: str = "float32") -> str:
         """Which layers share which kernel for an array or a shape, and why each chain was cut.
 
         `arch`, such as "sm_90a", plans for that architecture with no GPU. `source` adds the CUDA source.
         """
         from rawfuse.runtime.explain import explain
 
-        return explain(self, x, arch, source)
+        return explain(self, x, arch, source, allows_tf32(precision))
 
     def output_dtype(self, dtype: Dtype) -> Dtype:
         return np.dtype(np.int64) if self.gives_indices else dtype

@@ -38,12 +38,15 @@ class Container(Layer):
             yield repr(dict(self.children))
 
     def output_shape(self, shape: Shape) -> Shape:
-        for key, layer in self.children.items():
-            try:
-                shape = layer.output_shape(shape)
-            except ShapeError as error:
-                raise ShapeError(error.message, join(key, error.path) if error.path else key) from None
+        for key in self.children:
+            shape = self._shape_after(key, shape)
         return shape
+
+    def _shape_after(self, key: str, shape: Shape) -> Shape:
+        try:
+            return self.children[key].output_shape(shape)
+        except ShapeError as error:
+            raise ShapeError(error.message, join(key, error.path) if error.path else key) from None
 
     def evaluate(self, x: Floats, dtype: Dtype) -> Floats:
         for layer in self.children.values():
@@ -87,3 +90,27 @@ class Residual(Container):
     def narrow(self, shape: Shape, axis: int, indices: NDArray[np.intp]) -> tuple[Layer, int] | None:
         found = super().narrow(shape, axis, indices)
         return (Residual(found[0].children), axis) if found and found[1] == axis else None
+
+
+class Gated(Container):
+    """a(x) * b(x), broadcast as in NumPy."""
+
+    def __init__(self, *layers: Layer | Mapping[str, Layer]) -> None:
+        super().__init__(*layers)
+        if len(self.children) != 2:
+            raise TypeError(f"Gated wants two layers, got {len(self.children)}; put several in a Sequential")
+
+    def output_shape(self, shape: Shape) -> Shape:
+        first, second = (self._shape_after(key, shape) for key in self.children)
+        try:
+            return np.broadcast_shapes(first, second)
+        except ValueError:
+            raise ShapeError(f"Gated wants results that broadcast together, got {first} and {second}") from None
+
+    def evaluate(self, x: Floats, dtype: Dtype) -> Floats:
+        first, second = (layer.evaluate(x, dtype) for layer in self.children.values())
+        return first * second
+
+    def narrow(self, shape: Shape, axis: int, indices: NDArray[np.intp]) -> tuple[Layer, int] | None:
+        first, second = (layer.narrow(shape, axis, indices) for layer in self.children.values())
+        return (Gated(first[0], second[0]), first[1]) if first and second and first[1] == second[1] else None

@@ -6,20 +6,23 @@ from rawfuse.plan.launches import Fill, Gemm, Kernel, Launch
 from rawfuse.plan.planner import Plan
 
 _ONE_READ = {"EXCHANGE": "one read, with each group spread over blocks", "GIVEN": "second read", "": "one read"}
+_WGMMA = "product on wgmma, with its tail, in tiles of {TILE_ROWS} x {TILE_COLS}"
 
 # A kernel's role is the first entry whose constant it has set.
 _ROLES = {
-    "pack": {"": "splits the input into float16 halves"},
+    "pack": {"": "scales the input into float16 halves"},
+    "pad": {"": "aligns the input's rows"},
     "product": {
-        "SPLIT_DEPTH": "split float32 product on wgmma, in slices of K to fill the chip",
-        "": "split float32 product on wgmma, with its tail",
+        "LOW_PARTS": f"split float32 {_WGMMA}",
+        "SCALED": f"tf32 {_WGMMA}",
+        "": f"16-bit {_WGMMA}",
     },
     "stream": {
         "SPLIT_DEPTH": "product of few rows or columns, in slices of K to fill the chip",
         "": "product of few rows or columns, which reads the other operand once",
     },
     "draw": {"": "draws the key of a Dropout mask"},
-    "tail": {"SPLIT_DEPTH": "adds the slices and runs the product's tail", "": "the product's tail"},
+    "tail": {"SPLIT_DEPTH": "adds the slices of K that filled the chip, and runs their tail", "": "the product's tail"},
     "transpose": {"": "pointwise, into another order in memory"},
     "map": {"": "pointwise"},
     "normalise_rows": _ONE_READ,
@@ -46,9 +49,9 @@ def describe(plan: Plan) -> str:
 
 def _describe_launch(launch: Launch) -> Iterator[str]:
     if isinstance(launch, Gemm):
-        yield f"cuBLAS ({launch.element.name} product)"
-        yield f"    {launch.origin}"
+        yield f"cuBLAS ({'tf32' if launch.tf32 else launch.element.name} product)"
     elif isinstance(launch, Kernel):
         role = next(role for key, role in _ROLES[launch.name].items() if not key or launch.constants.get(key))
-        yield f"{launch.name} ({role})"
+        yield f"{launch.name} ({role.format(**launch.constants)})"
+    if not isinstance(launch, Fill):
         yield from (f"    {origin}" for origin in launch.layers)

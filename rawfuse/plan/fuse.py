@@ -4,19 +4,18 @@ import math
 from dataclasses import replace
 
 from rawfuse.layers.arrays import Shape
-from rawfuse.plan.cuts import TOO_LONG, is_every_row, needs_all, too_long, why_cut
+from rawfuse.plan.cuts import TOO_LONG, can_repeat, is_every_row, needs_all, too_long, why_cut
 from rawfuse.plan.elements import Element
 from rawfuse.plan.memory import Axes, Port, Tensor
 from rawfuse.plan.steps import (
     Chain,
-    Formula,
     Measure,
     Normalise,
     Origin,
     Pending,
+    Pointwise,
     Product,
     Reduce,
-    Skip,
     Stage,
     Step,
     as_chain,
@@ -33,8 +32,8 @@ class Fuser:
     Results keep the order of the input's axes in memory, until a product or a reshape gives them C order.
     """
 
-    def __init__(self, source: Tensor) -> None:
-        self.element = source.element
+    def __init__(self, source: Tensor, tf32: bool) -> None:
+        self.element, self.tf32 = source.element, tf32 and source.element is Element.float32
         self._steps: list[Step] = []
         self._start(source, source.shape)
 
@@ -56,11 +55,11 @@ class Fuser:
             self.add(measure, shape)
             self.add(measure.second_half, shape)
             return
-        if self._computed_as is not None and not isinstance(stage, Formula | Skip):
+        if self._computed_as is not None and not isinstance(stage, Pointwise):
             self._close(f"{stage.origin} needs the flattened values in memory")
         if self._open and (reason := why_cut(self._open, self.shape, stage, shape)):
             self._end_for(stage, reason)
-        if self._computed_as is not None and isinstance(stage, Formula | Skip):
+        if self._computed_as is not None and isinstance(stage, Pointwise):
             if unflattened := _reshaped((stage,), shape, self._computed_as):
                 (stage,) = unflattened
             else:
@@ -68,7 +67,7 @@ class Fuser:
 
         if self._open:
             self._open = replace(self._open, tail=(*self._open.tail, stage))
-        elif isinstance(stage, Formula | Skip):
+        elif isinstance(stage, Pointwise):
             if too_long((*self._pending.chain, stage)):
                 self.store(TOO_LONG)
             self._pending = Pending(self._pending.source, (*self._pending.chain, stage), shape)
@@ -100,6 +99,17 @@ class Fuser:
             self._close(reason)
         return self._pending.source
 
+    def keep(self, reason: str) -> Pending:
+        """The value so far, in a form that later stages can read again."""
+        if self._open or not can_repeat(self._pending.chain):
+            self._close(reason)
+        return self._pending
+
+    def resume(self, kept: Pending) -> None:
+        """Goes back to an earlier value. The present one must have been kept."""
+        self._start(kept.source, kept.shape)
+        self._pending = kept
+
     def restart(self, source: Tensor, shape: Shape) -> None:
         """Drops the value so far for `source`, broadcast to `shape`."""
         self.store("the next layer reads nothing")
@@ -119,16 +129,27 @@ class Fuser:
     def _end_for(self, stage: Stage, reason: str) -> None:
         step, shape = self._open, self.shape
         assert step
-        norm, is_core = step.core, not isinstance(stage, Formula | Skip)
-        if is_core and isinstance(norm, Normalise) and _spans_a_large_batch(norm, shape) and shape == step.input.shape:
-            # It has few groups, and reading its input again is cheaper than storing its result.
+        norm, is_core = step.core, not isinstance(stage, Pointwise)
+        if is_core and isinstance(norm, Normalise) and not norm.split and shape == step.input.shape:
+            # Once the norm is measured, the next core can normalise as it reads, and nothing is stored in between.
             measure = Measure.of(norm, shape, self.element.real, self._order)
             chain = (*step.input.chain, measure.second_half, *as_chain(step.tail))
-            if not too_long(chain):
-                self._steps.append(Step(step.input, measure, (), None, needs_all(measure)))
+            if not too_long(chain) and self._measure_cheaply(step.input, measure):
                 self._open, self._pending = None, replace(step.input, chain=chain)
                 return
         self._close(reason)
+
+    def _measure_cheaply(self, pending: Pending, measure: Measure) -> bool:
+        """In the tail of the product that has just stored `pending`, or by reading it again if groups are few."""
+        last, norm, shape = self._steps[-1] if self._steps else None, measure.norm, pending.shape
+        fresh = last and last.result is pending.source and not pending.chain and self.element is self.element.real
+        if last and fresh and not why_cut(last, shape, measure, shape):
+            self._steps[-1] = replace(last, tail=(*last.tail, measure), cut=needs_all(measure))
+        elif 0 in norm.axes and math.prod(shape[axis] for axis in norm.axes) >= _LARGE_BATCH:
+            self._steps.append(Step(pending, measure, (), None, needs_all(measure)))
+        else:
+            return False
+        return True
 
     def _close(self, reason: str, result: Tensor | None = None) -> None:
         step = self._open or Step(self._pending, None, (), None)
@@ -139,10 +160,6 @@ class Fuser:
             written = Tensor.dense(result.buffer, self._computed_as, result.element)
         self._steps.append(replace(step, result=written, cut=reason))
         self._start(result, self.shape)
-
-
-def _spans_a_large_batch(norm: Normalise, shape: Shape) -> bool:
-    return 0 in norm.axes and math.prod(shape[axis] for axis in norm.axes if axis < len(shape)) >= _LARGE_BATCH
 
 
 def _reshaped(chain: Chain, shape: Shape, new_shape: Shape) -> Chain | None:

@@ -17,11 +17,13 @@ class Divisor:
 
 @dataclass(frozen=True)
 class TensorMap:
-    """A TMA descriptor of `rows` by `halves` float16 values, copied in boxes of 128 rows by 128 bytes."""
+    """A TMA descriptor of `rows` by `halves` 16-bit values, copied in boxes of `box_rows` by 128 bytes."""
 
     address: Address
     rows: int
     halves: int
+    pitch: int  # from one row to the next, in halves
+    box_rows: int
 
 
 Argument: TypeAlias = int | float | Divisor | Tensor | Address | TensorMap
@@ -114,11 +116,12 @@ class Fill:
 class Gemm:
     """result (rows, cols) = input (rows, depth) @ weight (cols, depth).T by cuBLAS.
 
-    The operands are of `element`. The arithmetic and the result are true float32, or float64.
+    The operands are of `element`. The arithmetic and the result are float64, or else float32: true unless `tf32`.
     """
 
-    origin: Origin
+    layers: tuple[Origin, ...]
     element: Element
+    tf32: bool
     input: Address
     weight: Address
     result: Address

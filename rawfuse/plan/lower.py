@@ -1,12 +1,13 @@
 """Says what each kind of layer is in stages. Which stages share a kernel is fuse.py's decision."""
 
 import math
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from rawfuse.layers.arrays import Shape
 from rawfuse.layers.base import Layer, join
-from rawfuse.layers.containers import Residual, Sequential
+from rawfuse.layers.containers import Gated, Residual, Sequential
 from rawfuse.layers.dropout import Dropout
 from rawfuse.layers.elementwise import Elementwise
 from rawfuse.layers.flatten import Flatten
@@ -16,37 +17,37 @@ from rawfuse.layers.parameter import Parameter
 from rawfuse.layers.pools import Pool
 from rawfuse.layers.reductions import Distribution, Reduction
 from rawfuse.layers.running_norms import BatchNorm, RunningNorm
-from rawfuse.plan.cuts import too_long
+from rawfuse.plan.cuts import can_repeat, too_long
 from rawfuse.plan.elements import Element
 from rawfuse.plan.fuse import Fuser
 from rawfuse.plan.memory import MaskKey, Positions, Split, Tensor
-from rawfuse.plan.steps import Chain, Formula, Normalise, Origin, Product, Reduce, Running, Skip
+from rawfuse.plan.steps import Branch, Chain, Fork, Formula, Normalise, Origin, Product, Reduce, Running
 
 _ZERO = Parameter(np.zeros((), np.float32))
+_Run: TypeAlias = list[tuple[str, Layer]]  # layers in order, each with its path
 
 
 def lower(layer: Layer, path: str, fuser: Fuser) -> None:
     """Hands the stages of `layer` to `fuser`, in order."""
     if isinstance(layer, Sequential):
-        _lower_children(layer, path, fuser)
+        _lower_run(_children(layer, path), fuser)
         return
     shape, result, origin = fuser.shape, layer.output_shape(fuser.shape), _origin(layer, path)
     element = fuser.element
-    chain = _as_pointwise(layer, path, shape, element)
+    chain = _as_pointwise([(path, layer)], shape, element)
     if chain is not None and not too_long(chain):
         fuser.extend(chain, result)
-    elif isinstance(layer, Residual):
-        skip = fuser.store(f"{origin} needs its input again later")
-        _lower_children(layer, path, fuser)
-        fuser.add(Formula(origin, "return x + skip;", (("skip", skip),)), result)
+    elif isinstance(layer, Gated) and (pair := _pair_of_linears(layer, path, shape, element)):
+        fuser.add(Product(origin, pair, element, fuser.tf32), result)
+    elif isinstance(layer, Residual | Gated):
+        _lower_fork(layer, path, fuser)
     elif isinstance(layer, Linear):
-        bias = layer.held.get("bias")
         if layer.in_features:
-            fuser.add(Product(origin, layer.held["weight"], bias, element), result)
+            branch = Branch(origin, layer.held["weight"], layer.held.get("bias"))
+            fuser.add(Product(origin, (branch,), element, fuser.tf32), result)
         else:
             fuser.restart(Tensor.of(_ZERO, element), result)
-        if bias:
-            fuser.add(Formula(origin, "return x + bias;", (("bias", Tensor.of(bias, element)),)), result)
+        fuser.extend(_adding_bias(layer, origin, element), result)
     elif isinstance(layer, Flatten):
         fuser.reshape(origin, result)
     elif isinstance(layer, Reduction) and not math.prod(shape) and layer.of_nothing is not None:
@@ -75,12 +76,69 @@ def require_kernels(model: Layer) -> None:
 
 
 def _origin(layer: Layer, path: str) -> Origin:
-    return Origin(path, "Residual's sum" if isinstance(layer, Residual) else repr(layer))
+    if isinstance(layer, Residual | Gated):
+        return Origin(path, "Residual's sum" if isinstance(layer, Residual) else "Gated's product")
+    return Origin(path, repr(layer))
 
 
-def _lower_children(layer: Layer, path: str, fuser: Fuser) -> None:
-    for key, child in layer.children.items():
-        lower(child, join(path, key), fuser)
+def _children(layer: Layer, path: str) -> _Run:
+    return [(join(path, key), child) for key, child in layer.children.items()]
+
+
+def _unnested(run: _Run) -> _Run:
+    """With the layers of each Sequential in its place."""
+    parts = (_unnested(_children(each, at)) if isinstance(each, Sequential) else [(at, each)] for at, each in run)
+    return [placed for part in parts for placed in part]
+
+
+def _sides(layer: Residual | Gated, path: str) -> tuple[Literal["+", "*"], _Run, _Run]:
+    children = _children(layer, path)
+    return ("+", [], children) if isinstance(layer, Residual) else ("*", children[:1], children[1:])
+
+
+def _lower_run(run: _Run, fuser: Fuser) -> None:
+    for path, layer in run:
+        lower(layer, path, fuser)
+
+
+def _lower_fork(layer: Residual | Gated, path: str, fuser: Fuser) -> None:
+    """One side becomes an operand at the end of the other. It is stored, unless it can be computed there."""
+    origin, result, (operator, first, second) = _origin(layer, path), layer.output_shape(fuser.shape), _sides(layer, path)
+    start = fuser.keep(f"{origin} needs its input again later")
+    for cheap, main in ((first, second), (second, first)):
+        if (chain := _as_pointwise(cheap, start.shape, fuser.element)) is not None and can_repeat(chain):
+            source, chain = start.source, start.chain + chain
+            _lower_run(main, fuser)
+            break
+    else:
+        _lower_run(first, fuser)
+        kept = fuser.keep(f"{origin} needs its other side too")
+        source, chain = kept.source, kept.chain
+        fuser.resume(start)
+        _lower_run(second, fuser)
+    read = Formula(chain[0].origin if chain else origin, "return other;", (("other", source),))
+    fuser.add(Fork(origin, operator, (), (read, *chain)), result)
+
+
+def _pair_of_linears(layer: Gated, path: str, shape: Shape, element: Element) -> tuple[Branch, ...] | None:
+    """If each side is a Linear of one size with only pointwise layers after it, so that one product can do both."""
+    branches = []
+    for side in _children(layer, path):
+        run = _unnested([side])
+        if not (run and isinstance(linear := run[0][1], Linear) and linear.in_features):
+            return None
+        origin, result = _origin(linear, run[0][0]), linear.output_shape(shape)
+        chain = _as_pointwise(run[1:], result, element)
+        if chain is None or too_long(chain) or result != layer.output_shape(shape):
+            return None
+        chain = _adding_bias(linear, origin, element) + chain
+        branches.append(Branch(origin, linear.held["weight"], linear.held.get("bias"), chain))
+    return tuple(branches)
+
+
+def _adding_bias(layer: Linear, origin: Origin, element: Element) -> Chain:
+    bias = layer.held.get("bias")
+    return (Formula(origin, "return x + bias;", (("bias", Tensor.of(bias, element)),)),) if bias else ()
 
 
 def _core(layer: Layer, origin: Origin, shape: Shape, element: Element) -> Normalise | Reduce:
@@ -111,8 +169,17 @@ def _running(layer: RunningNorm) -> Running | None:
     return Running(layer.held["running_mean"], layer.held["running_var"], batches, layer.momentum)
 
 
-def _as_pointwise(layer: Layer, path: str, shape: Shape, element: Element) -> Chain | None:
-    """The layer as a pointwise chain, if it is one."""
+def _as_pointwise(run: _Run, shape: Shape, element: Element) -> Chain | None:
+    """The layers as a pointwise chain, if they are one."""
+    whole: Chain = ()
+    for path, layer in _unnested(run):
+        if (chain := _formulas(layer, path, shape, element)) is None:
+            return None
+        whole, shape = whole + chain, layer.output_shape(shape)
+    return whole
+
+
+def _formulas(layer: Layer, path: str, shape: Shape, element: Element) -> Chain | None:
     origin = _origin(layer, path)
     if isinstance(layer, Elementwise):
         held = _parameters(layer, shape, element, *layer.held)
@@ -125,13 +192,10 @@ def _as_pointwise(layer: Layer, path: str, shape: Shape, element: Element) -> Ch
             origin, "return (x - running_mean) * rsqrt(running_var + eps);", (("eps", layer.eps), *held)
         )
         return (standardise, *_affine(layer, origin, shape, element))
-    if isinstance(layer, Sequential | Residual):
-        inner: Chain = ()
-        for key, child in layer.children.items():
-            if (chain := _as_pointwise(child, join(path, key), shape, element)) is None:
-                return None
-            inner, shape = inner + chain, child.output_shape(shape)
-        return (Skip(origin, inner),) if isinstance(layer, Residual) else inner
+    if isinstance(layer, Residual | Gated):
+        operator, *sides = _sides(layer, path)
+        first, second = (_as_pointwise(side, shape, element) for side in sides)
+        return None if first is None or second is None else (Fork(origin, operator, first, second),)
     return None
 
 

@@ -40,7 +40,8 @@ class Stored:
 
     parameter: Parameter
     element: Element
-    packed: bool = False  # for the split product
+    below: Parameter | None = None  # is stacked under it
+    halves: int = 0  # of each value, if packed for the split product
     updated: bool = False  # by the kernel, in place
     repeats: int = 1  # of a counter
     padding: int = 0  # zeros after each row, so that all rows are aligned

@@ -29,13 +29,13 @@ class Plan:
         return [launch for launch in self.program.launches if isinstance(launch, Kernel)]
 
 
-def plan(layer: Layer, source: Tensor | Shape, target: Target) -> Plan:
+def plan(layer: Layer, source: Tensor | Shape, target: Target, tf32: bool = False) -> Plan:
     """A shape stands for a dense, aligned float32 input. Raises if some layer cannot take what it would get."""
     if not isinstance(source, Tensor):
         source = Tensor.dense(Port.INPUT, source, Element.float32)
     layer.output_shape(source.shape)
     require_kernels(layer)
-    fuser = Fuser(source)
+    fuser = Fuser(source, tf32)
     lower(layer, "", fuser)
     fused, output = fuser.finish(Element.int64 if layer.gives_indices else source.element)
     drawn: set[MaskKey] = set()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Self, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 from rawfuse.layers.arrays import Shape
 from rawfuse.layers.parameter import Parameter
@@ -33,29 +33,73 @@ class Formula:
 
 
 @dataclass(frozen=True)
-class Skip:
-    """x + inner(x), with x kept in a register."""
+class Fork:
+    """first(x) `operator` second(x), in registers."""
 
     origin: Origin
-    inner: "Chain"
+    operator: Literal["+", "*"]
+    first: "Chain"
+    second: "Chain"
 
 
-Pointwise: TypeAlias = Formula | Skip
+Pointwise: TypeAlias = Formula | Fork
 Chain: TypeAlias = tuple[Pointwise, ...]
 
 
 @dataclass(frozen=True)
-class Product:
-    """x @ weight.T, with the weight cast to `element`. Adding the bias is the tail's first formula."""
+class Branch:
+    """chain(x @ weight.T). The stages that follow add the bias; the product only needs its size."""
 
     origin: Origin
     weight: Parameter
     bias: Parameter | None
+    chain: Chain = ()
+
+
+@dataclass(frozen=True)
+class Product:
+    """One branch with no chain, or two of one shape, multiplied together. Weights are cast to `element`.
+
+    Two branches are computed as one product, with the second's weights stacked below the first's.
+    """
+
+    origin: Origin
+    branches: tuple[Branch, ...]
     element: Element
+    tf32: bool
 
     @property
-    def weights(self) -> Tensor:
-        return Tensor.dense(Stored(self.weight, self.element), self.weight.shape, self.element)
+    def cols(self) -> int:
+        """Of the result."""
+        return self.branches[0].weight.shape[0]
+
+    @property
+    def features(self) -> int:
+        """The rows of the stacked weights."""
+        return self.cols * len(self.branches)
+
+    @property
+    def depth(self) -> int:
+        return self.branches[0].weight.shape[1]
+
+    @property
+    def layers(self) -> tuple[Origin, ...]:
+        """Those that multiply."""
+        return tuple(branch.origin for branch in self.branches)
+
+    def weights(self, aligned: bool = True) -> Tensor:
+        first, *below = (branch.weight for branch in self.branches)
+        padding = -self.depth % self.element.widest_vector if aligned else 0
+        stored = Stored(first, self.element, below=next(iter(below), None), padding=padding)
+        return Tensor(stored, (self.features, self.depth), (self.depth + padding, 1), self.element)
+
+    def biases(self) -> Tensor | None:
+        """Stacked like the weights, if every branch has one."""
+        biases = [branch.bias for branch in self.branches if branch.bias]
+        if len(biases) < len(self.branches):
+            return None
+        stored = Stored(biases[0], Element.float32, below=next(iter(biases[1:]), None))
+        return Tensor.dense(stored, (self.features,), Element.float32)
 
 
 @dataclass(frozen=True)
@@ -113,6 +157,11 @@ class Measure:
         return self.norm.origin
 
     @property
+    def shape(self) -> Shape:
+        """Of the groups, with the axes within one kept."""
+        return self.normaliser[0][1].shape
+
+    @property
     def second_half(self) -> Formula:
         body = f"return Normaliser{{{', '.join(_NORMALISER_FIELDS)}}}.{self.norm.method}(x);"
         return Formula(self.origin, body, self.normaliser)
@@ -158,8 +207,8 @@ def kept_shape(shape: Shape, axes: Axes) -> Shape:
 
 def flatten(chain: Chain) -> Iterator[Pointwise]:
     for stage in chain:
-        if isinstance(stage, Skip):
-            yield from flatten(stage.inner)
+        if isinstance(stage, Fork):
+            yield from flatten(stage.first + stage.second)
         yield stage
 
 
@@ -171,8 +220,8 @@ def tensors(chain: Chain) -> Iterator[Tensor]:
 
 def with_tensors(chain: Chain, change: Callable[[Tensor], Tensor]) -> Chain:
     def changed(stage: Pointwise) -> Pointwise:
-        if isinstance(stage, Skip):
-            return replace(stage, inner=with_tensors(stage.inner, change))
+        if isinstance(stage, Fork):
+            return replace(stage, first=with_tensors(stage.first, change), second=with_tensors(stage.second, change))
         operands = ((name, change(each) if isinstance(each, Tensor) else each) for name, each in stage.operands)
         return replace(stage, operands=tuple(operands))
 
@@ -183,7 +232,7 @@ def split_tail(tail: tuple[Stage, ...]) -> tuple[Chain, Core | None, tuple[Stage
     """The pointwise stages at the front, the stage that ends them, and the rest."""
     chain: list[Pointwise] = []
     for stage in tail:
-        if not isinstance(stage, Formula | Skip):
+        if not isinstance(stage, Pointwise):
             return tuple(chain), stage, tail[len(chain) + 1 :]
         chain.append(stage)
     return tuple(chain), None, ()
@@ -197,5 +246,11 @@ def as_chain(tail: tuple[Stage, ...]) -> Chain:
 
 def origins(*stages: Stage) -> tuple[Origin, ...]:
     """The layers behind some stages, in order and once each."""
-    nested = (flatten((stage,)) if isinstance(stage, Skip) else (stage,) for stage in stages)
-    return tuple(dict.fromkeys(stage.origin for group in nested for stage in group))
+    found: list[Origin] = []
+    for stage in stages:
+        if isinstance(stage, Fork):
+            found += origins(*stage.first, *stage.second)
+        for branch in stage.branches if isinstance(stage, Product) else ():
+            found += [branch.origin, *origins(*branch.chain)]
+        found.append(stage.origin)
+    return tuple(dict.fromkeys(found))

@@ -2,10 +2,9 @@
 
 WARP = 32
 QUAD = 4
-TILE_COLS = 128
+TILE_ROWS = TILE_COLS = 128  # the most that a tile of a product has
 LINE_BYTES, SECTOR_BYTES = 128, 32
 SHORTEST_RAGGED_ROW = 128  # has enough whole vectors for a team that covers its loose values
-_SECTOR_VALUES = 8
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -36,17 +35,13 @@ def vector_width(length: int, widest: int = QUAD) -> int:
     return min(length & -length, widest)
 
 
-def tile_stride(group: int) -> int:
-    """The columns of a tile that whole groups fill."""
-    return TILE_COLS // group * group
-
-
 def team_for(length: int, vector: int, values_each: int) -> int:
     """How many threads hold `length` values with at most `values_each` a thread.
 
     A run of a 32-byte sector or more gets enough threads to cover a sector with one access.
     """
-    return max(power_of_two(ceil_div(length, values_each)), _SECTOR_VALUES // vector if length >= _SECTOR_VALUES else 1)
+    sector = SECTOR_BYTES // 4
+    return max(power_of_two(ceil_div(length, values_each)), sector // vector if length >= sector else 1)
 
 
 def block_for(team: int) -> int:

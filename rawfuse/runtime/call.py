@@ -51,13 +51,14 @@ _calls: weakref.WeakKeyDictionary[Layer, _Calls] = weakref.WeakKeyDictionary()
 _preparing = threading.Lock()
 
 
-def run(model: Layer, x: DeviceArray, out: DeviceArray | None) -> DeviceArray:
+def run(model: Layer, x: DeviceArray, out: DeviceArray | None, tf32: bool) -> DeviceArray:
     device = x.data.device_id
     if device != cp.cuda.runtime.getDevice():
         with cp.cuda.Device(device):
-            return run(model, x, out)
+            return run(model, x, out, tf32)
 
-    call = _prepared(model, x, device)
+    cp.cuda.runtime.setDevice(device)  # until then a new thread has no context, which the driver needs
+    call = _prepared(model, x, device, tf32)
     if out is not None:
         model.require_out(out, x, call.output.shape)
         if call.output.matches(out) and not cp.may_share_memory(out, x):
@@ -71,12 +72,12 @@ def run(model: Layer, x: DeviceArray, out: DeviceArray | None) -> DeviceArray:
     return out
 
 
-def _prepared(model: Layer, x: DeviceArray, device: int) -> _Call:
+def _prepared(model: Layer, x: DeviceArray, device: int, tf32: bool) -> _Call:
     calls = _calls.get(model) or _calls.setdefault(model, _Calls(model))
     layers = (model, *calls.inner)
     revision = sum([layer.revision for layer in layers])
     modes = tuple([layer.training for layer in layers])
-    key = (revision, modes, x.shape, x.strides, x.dtype, x.data.ptr % VECTOR_BYTES, device)
+    key = (revision, modes, x.shape, x.strides, x.dtype, x.data.ptr % VECTOR_BYTES, device, tf32)
     call = calls.prepared.get(key)
     if call and all(statistic.live is live for statistic, live in call.statistics):
         return call
@@ -85,7 +86,7 @@ def _prepared(model: Layer, x: DeviceArray, device: int) -> _Call:
         if calls.revision != revision:
             calls.forget()
             calls.revision = revision
-        call = _prepare(model, x, device)
+        call = _prepare(model, x, device, tf32)
         if len(calls.prepared) >= _MOST_CALLS_KEPT:
             del calls.prepared[next(iter(calls.prepared))]
         calls.prepared[key] = call
@@ -94,8 +95,8 @@ def _prepared(model: Layer, x: DeviceArray, device: int) -> _Call:
     return call
 
 
-def _prepare(model: Layer, x: DeviceArray, device: int) -> _Call:
-    planned = plan(model, input_tensor(model, x), gpu.device_target(device))
+def _prepare(model: Layer, x: DeviceArray, device: int, tf32: bool) -> _Call:
+    planned = plan(model, input_tensor(model, x), gpu.device_target(device), tf32)
     buffers = (buffer for launch in planned.program.launches for buffer in launch.buffers())
     stored = {buffer: device_copy(buffer) for buffer in buffers if isinstance(buffer, Stored)}
     statistics = [(each.parameter, each.parameter.live) for each in stored if isinstance(each.parameter, Statistic)]

@@ -1,46 +1,61 @@
 """Device copies of parameters, made once for each device and kept with the parameter."""
 
+from collections.abc import Hashable
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import cupy as cp
 import numpy as np
 
 from rawfuse.layers.arrays import DeviceArray, on_device
-from rawfuse.layers.parameter import Statistic
+from rawfuse.layers.parameter import Parameter, Statistic
 from rawfuse.plan.memory import Stored
-from rawfuse.plan.packing import Packing
+from rawfuse.plan.packing import Form, Packing
 from rawfuse.plan.program import Program
 from rawfuse.runtime.executable import Executable
+
+# The copies of two stacked parameters go when either does.
+_stacks: WeakKeyDictionary[Parameter, WeakKeyDictionary[Parameter, dict[Hashable, DeviceArray]]] = WeakKeyDictionary()
 
 
 def device_copy(stored: Stored) -> DeviceArray:
     """The copy on the current device, complete for any stream."""
     parameter, device = stored.parameter, cp.cuda.runtime.getDevice()
-    key = device, stored.element, stored.packed, stored.padding
-    if key not in parameter.copies:
-        array = _make(stored, device)
+    key, copies = (device, stored.element, stored.halves, stored.padding), parameter.copies
+    if stored.below:
+        copies = _stacks.setdefault(parameter, WeakKeyDictionary()).setdefault(stored.below, {})
+    if key not in copies:
+        array = _packed(stored) if stored.halves else _plain(stored, device)
         cp.cuda.get_current_stream().synchronize()
-        parameter.copies[key] = array
-    array = parameter.copies[key]
+        copies[key] = array
+    array = copies[key]
     if isinstance(parameter, Statistic) and (stored.updated or parameter.live is not None):
         parameter.live, parameter.copies = array, {key: array}  # any other copy would go stale
     return array
 
 
-def _make(stored: Stored, device: int) -> DeviceArray:
-    parameter, dtype = stored.parameter, np.dtype(stored.element.name)
-    if stored.packed:
-        packing = Packing(*parameter.shape)
-        weight, packed = device_copy(replace(stored, packed=False)), cp.empty(packing.weight_bytes, np.uint8)
-        Executable(Program.of(packing.pack_weights(stored.element)), {})(weight, packed)
-        return packed
-    array = parameter.array
-    if not on_device(array) or array.device.id != device or isinstance(parameter, Statistic):
+def _packed(stored: Stored) -> DeviceArray:
+    weight = device_copy(replace(stored, halves=0))
+    packing = Packing(len(weight), Form(stored.parameter.shape[1], stored.halves))
+    packed = cp.empty(packing.weight_bytes, np.uint8)
+    Executable(Program.of(packing.pack_weights()), {})(weight, packed)
+    return packed
+
+
+def _plain(stored: Stored, device: int) -> DeviceArray:
+    dtype = np.dtype(stored.element.name)
+
+    def cast(parameter: Parameter) -> DeviceArray:
+        array = parameter.array
+        if on_device(array) and array.device.id == device and not isinstance(parameter, Statistic):
+            return array.astype(dtype, copy=False)
         values = parameter.numpy() if stored.repeats == 1 else np.full(stored.repeats, parameter.numpy())
         with np.errstate(over="ignore"):
-            array = cp.asarray(values.astype(dtype, copy=False), blocking=True)
+            return cp.asarray(values.astype(dtype, copy=False), blocking=True)
+
+    array = cp.concatenate([cast(stored.parameter), cast(stored.below)]) if stored.below else cast(stored.parameter)
     if not stored.padding:
-        return array.astype(dtype, copy=False)
+        return array
     padded = cp.zeros((len(array), array.shape[1] + stored.padding), dtype)
     padded[:, : -stored.padding] = array
     return padded

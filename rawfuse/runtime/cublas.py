@@ -14,6 +14,7 @@ _PLAIN, _TRANSPOSED = 0, 1
 _ALLOCATION_FAILED = 3
 _DATA_TYPES = {Element.float32: 0, Element.float64: 1, Element.float16: 2, Element.bfloat16: 14}
 _ARITHMETIC = {Element.float32: (68, c_float), Element.float64: (70, c_double)}  # and the type of the two factors
+_TF32 = 77
 _ANY_ALGORITHM = -1
 _MATRIX = [c_void_p, c_int, c_int64]  # an address, a data type and a leading dimension
 _SIGNATURES: dict[str, list[Any]] = {
@@ -60,7 +61,7 @@ class Cublas:
             library.cublasGemmEx_64(
                 *(self._handle, _TRANSPOSED, _PLAIN, gemm.cols, gemm.rows, gemm.depth),
                 *(ctypes.byref(factor(1)), weight, operands, gemm.depth, x, operands, gemm.depth),
-                *(ctypes.byref(factor(0)), result, sums, gemm.cols, arithmetic, _ANY_ALGORITHM),
+                *(ctypes.byref(factor(0)), result, sums, gemm.cols, _TF32 if gemm.tf32 else arithmetic, _ANY_ALGORITHM),
             )
 
 

@@ -5,8 +5,6 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 import cupy as cp
-import numpy as np
-from numpy.typing import NDArray
 
 from rawfuse.kernels import assemble
 from rawfuse.layers.arrays import DeviceArray
@@ -14,11 +12,12 @@ from rawfuse.plan.launches import Fill, Gemm, Kernel, Launch
 from rawfuse.plan.memory import Address, Port, Scratch, Stored
 from rawfuse.plan.program import Program
 from rawfuse.runtime import cublas, tensor_maps
+from rawfuse.runtime.launcher import Launcher, Parameters
 
 # Every address is an offset from one of a call's bases: the input's, the output's, the scratch's, or zero.
 _SCRATCH, _ZERO = len(Port), len(Port) + 1
 _Bases: TypeAlias = tuple[int, int, int, int]
-_Launcher: TypeAlias = Callable[[_Bases, int], None]
+_Bound: TypeAlias = Callable[[_Bases, int], None]
 
 # A graph has no way to say that it is gone, so what a capture touched stays for the life of the process.
 _captured: list[object] = []
@@ -56,7 +55,7 @@ class Executable:
         assert isinstance(buffer, Stored)
         return _ZERO, self._stored[buffer].data.ptr + address.offset
 
-    def _bind(self, launch: Launch) -> _Launcher:
+    def _bind(self, launch: Launch) -> _Bound:
         match launch:
             case Kernel():
                 return self._bind_kernel(launch)
@@ -68,33 +67,21 @@ class Executable:
                 places = [self._locate(each) for each in (launch.input, launch.weight, launch.result, launch.workspace)]
                 return lambda bases, stream: handle.multiply(launch, stream, *(bases[at] + by for at, by in places))
 
-    def _bind_kernel(self, kernel: Kernel) -> _Launcher:
+    def _bind_kernel(self, kernel: Kernel) -> _Bound:
         assembly = assemble(kernel)
-        device = cp.cuda.runtime.getDevice()
-        function = _compile(assembly.source, kernel.name, kernel.arch, kernel.cooperative, kernel.shared_bytes, device)
-        grid, block, shared_bytes = (kernel.blocks,), (kernel.threads,), kernel.shared_bytes
-        template = assembly.arguments.template
-        record = np.dtype([("bytes", np.uint8, len(template))])  # CuPy passes a record by value
+        launch, template = Launcher(kernel, assembly.source), assembly.arguments.template
         addresses = [(at // 8, *self._locate(address)) for at, address in assembly.arguments.addresses.items()]
         maps = [(at, *self._locate(each.address), each) for at, each in assembly.arguments.tensor_maps.items()]
 
         @lru_cache(maxsize=8)  # a loop of calls gets the same few addresses from the pool
-        def arguments(bases: _Bases) -> tuple[NDArray[np.void]]:
+        def arguments(bases: _Bases) -> Parameters:
             data = bytearray(template)
             words = memoryview(data).cast("Q")
             for word, base, offset in addresses:
                 words[word] = bases[base] + offset
             for at, base, offset, each in maps:
-                data[at : at + 128] = tensor_maps.encode(bases[base] + offset, each.rows, each.halves)
-            return (np.frombuffer(data, record),)
+                sizes = each.rows, each.halves, each.pitch, each.box_rows
+                data[at : at + 128] = tensor_maps.encode(bases[base] + offset, *sizes)
+            return Parameters(data)
 
-        return lambda bases, stream: function(grid, block, arguments(bases), shared_mem=shared_bytes)
-
-
-@lru_cache(maxsize=1024)
-def _compile(source: str, name: str, arch: str | None, cooperative: bool, shared_bytes: int, device: int) -> Any:
-    """`device` is part of the key because a function's attributes are set for each device."""
-    options = (f"-arch={arch}",) if arch else ()
-    function = cp.RawModule(code=source, options=options, enable_cooperative_groups=cooperative).get_function(name)
-    function.max_dynamic_shared_size_bytes = shared_bytes
-    return function
+        return lambda bases, stream: launch(arguments(bases), stream)

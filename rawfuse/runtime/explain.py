@@ -12,7 +12,7 @@ from rawfuse.runtime import gpu
 from rawfuse.runtime.layout import input_tensor
 
 
-def explain(model: Layer, x: Any, arch: str | None, source: bool) -> str:
+def explain(model: Layer, x: Any, arch: str | None, source: bool, tf32: bool) -> str:
     shape = integers("each size", x, least=0) if isinstance(x, tuple | list) else model.require_floats(x)
     if arch is not None:
         target = typical_target(arch)
@@ -27,6 +27,6 @@ def explain(model: Layer, x: Any, arch: str | None, source: bool) -> str:
         except gpu.NoGpuError as error:
             raise gpu.NoGpuError(f'{error}. To plan with no GPU, name an architecture: arch="sm_90a"') from error
 
-    planned = plan(model, shape if isinstance(x, tuple | list) else input_tensor(model, x), target)
+    planned = plan(model, shape if isinstance(x, tuple | list) else input_tensor(model, x), target, tf32)
     sources = [f"// ---- {kernel.name} ----\n{assemble(kernel).source}" for kernel in planned.kernels if source]
     return "\n\n".join([describe(planned), *sources])

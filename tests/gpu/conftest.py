@@ -5,7 +5,7 @@ import pytest
 from filelock import FileLock
 
 from rawfuse.plan import typical_target
-from rawfuse.plan.schedule import product
+from rawfuse.plan.schedule import product, tiling
 from rawfuse.runtime import gpu
 
 
@@ -31,8 +31,8 @@ def path(request, cp, monkeypatch):
     if request.param != "native":
         monkeypatch.setattr(product, "streaming", lambda *_: None)
     if request.param in ("sliced", "whole"):
-        monkeypatch.setattr(product, "_LEAST_SAVING", 1 if request.param == "sliced" else math.inf)
-        monkeypatch.setattr(product, "_SHORTEST_SLICE", 1)
+        monkeypatch.setattr(tiling, "_ADDING_SLICES", -1e6 if request.param == "sliced" else math.inf)
+        monkeypatch.setattr(tiling, "_SHORTEST_SLICE", 1)
     if request.param == "cublas":
         sm_count = gpu.device_target(gpu.current_device()).sm_count
         oldest = dataclasses.replace(typical_target("sm_75"), sm_count=sm_count)

@@ -11,7 +11,7 @@ def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
-def run(model, x):
+def run(model, x, precision="float32"):
     """The kernels' result on the host. Whatever they leave unwritten, in the result or in scratch, is NaN."""
     cp = require("cupy")
 
@@ -22,18 +22,18 @@ def run(model, x):
 
     x = cp.asarray(x)
     with cp.cuda.using_allocator(poisoned):
-        return model(x).get()
+        return model(x, precision=precision).get()
 
 
 def relative_error(y, exact):
     return np.linalg.norm(y - exact) / np.linalg.norm(exact)
 
 
-def assert_matches(model, x):
+def assert_matches(model, x, precision="float32"):
     exact = model.reference(x)
-    y = run(model, x)
+    y = run(model, x, precision)
     assert (y.shape, y.dtype) == (exact.shape, np.int64 if model.gives_indices else x.dtype)
-    each, overall = TOLERANCES[x.dtype.name]
+    each, overall = TOLERANCES["float16" if precision == "tf32" else x.dtype.name]
     np.testing.assert_allclose(y.astype(float), exact, rtol=each, atol=each)
     assert np.linalg.norm(y.astype(float) - exact) <= overall * np.linalg.norm(exact)
 

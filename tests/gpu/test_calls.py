@@ -54,6 +54,30 @@ def test_assigned_parameters_show_in_the_next_call(cp):
         np.testing.assert_array_equal(layer.weight, factor * np.eye(8, dtype=weight.dtype), strict=True)
 
 
+@pytest.mark.usefixtures("path")
+def test_either_weight_of_a_gated_pair_can_be_replaced_and_the_old_pair_is_freed(cp):
+    model, x, used = rf.Gated(rf.Linear(64, 200), rf.Linear(64, 200)), normal(150, 64), []
+    for seed, layer in enumerate([*model.children.values()] * 2):
+        layer.weight = normal(200, 64, seed=seed) / 8
+        assert_matches(model, x)
+        gc.collect()
+        used.append(cp.get_default_memory_pool().used_bytes())
+    assert len(set(used)) == 1
+
+
+def test_kernels_that_overlap_still_see_each_others_results(cp):
+    model, x = rf.Sequential(*[rf.Linear(256, 256), rf.LayerNorm(256)] * 2, rf.BatchNorm(256)), cp.asarray(normal(300, 256))
+
+    def iterate(wait):
+        y = x
+        for _ in range(100):
+            y = model(y)
+            wait()
+        return y.get()
+
+    np.testing.assert_array_equal(iterate(lambda: None), iterate(cp.cuda.runtime.deviceSynchronize))
+
+
 def test_modes_and_loaded_state_show_in_the_next_call():
     model, shape = build("batch moments")
     x = normal(*shape)
@@ -158,4 +182,4 @@ def test_each_call_and_each_replay_draws_the_mask_that_the_host_does(cp):
 
 def test_explain_names_the_path_taken(cp, path):
     split = gpu.device_target(gpu.current_device()).split_product
-    assert ("wgmma" if split else "cuBLAS") in rf.Linear(8, 8).explain(cp.ones((20, 8), np.float32))
+    assert ("wgmma" if split else "cuBLAS") in rf.Linear(800, 800).explain(cp.ones((2000, 800), np.float32))

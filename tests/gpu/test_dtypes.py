@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import rawfuse as rf
-from tests.gpu.helpers import assert_matches, input_for, run
+from tests.gpu.helpers import assert_matches, input_for, relative_error, run
 from tests.models import MODELS, PRODUCTS, build, linear, randomised
 
 HALVES = [np.float16, ml_dtypes.bfloat16]
@@ -23,6 +23,21 @@ def test_model_matches_its_reference(name, wide):
 @pytest.mark.parametrize("name", list(PRODUCTS)[::4])
 def test_halves_on_cublas(path, name, dtype):
     assert_matches(build(name)[0], input_for(name, dtype))
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_tf32(name):
+    model = build(name)[0]
+    report = rf.check(model, input_for(name), precision="tf32")
+    assert report, report
+
+
+@pytest.mark.parametrize("path", ["whole", "cublas"], indirect=True)
+def test_tf32_is_asked_for_call_by_call(path):
+    model, x = rf.Linear(512, 512), np.random.default_rng(0).standard_normal((512, 512), np.float32)
+    errors = [relative_error(run(model, x, each), model.reference(x)) for each in ("float32", "tf32", "float32")]
+    assert errors[0] == errors[2] < 1e-6
+    assert errors[1] < 3.3e-4
 
 
 @pytest.mark.parametrize("dtype", HALVES)

@@ -55,6 +55,7 @@ def test_empty_batch_changes_nothing(name):
 VIEWS = {
     "transposed": lambda a: a[:48, :60].T,
     "sliced": lambda a: a[3:63, 5:53],
+    "cropped": lambda a: a[3:63, 8:56],
     "stepped": lambda a: a[::2, ::2][:60, :48],
     "flipped": lambda a: a[:60, :48][::-1, ::-1],
     "misaligned": lambda a: a.ravel()[1 : 1 + 60 * 48].reshape(60, 48),
@@ -64,6 +65,8 @@ VIEWS = {
 
 @pytest.mark.parametrize("view", VIEWS)
 def test_view_gives_what_a_copy_does(cp, view):
+    x = VIEWS[view](cp.asarray(normal(128, 128).astype(np.float16)))
+    assert_matches(rf.Linear(48, 200), x)
     x = VIEWS[view](cp.asarray(normal(128, 128)))
     for layer in (rf.Residual(rf.Linear(48, 48)), rf.GroupNorm(3, 48), rf.BatchNorm(48), rf.Min(1), rf.Bias(48)):
         assert_matches(randomised(layer), x)
@@ -110,6 +113,7 @@ def random_model(generator):
                 )
             if depth < 2:
                 choices.append(rf.Residual(*draw(shape, depth + 1)))
+                choices.append(rf.Gated(*(rf.Sequential(*draw(shape, 2)[:2]) for _ in range(2))))
             layers.append(choices[generator.integers(len(choices))])
             shape = layers[-1].output_shape(shape)
         return layers

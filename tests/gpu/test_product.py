@@ -1,5 +1,6 @@
-"""The product's promise: each output within 1e-5 * (Σ|x||w| + |b|), whatever the scales, and IEEE's non-finites."""
+"""The product's promise: each output within a bound times (Σ|x||w| + |b|), whatever the scales, and IEEE's non-finites."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from tests.gpu.helpers import normal, relative_error, run
 from tests.models import linear
 
 ROWS, COLS, DEPTH = 150, 200, 520
+BOUNDS = {"float32": 1e-5, "tf32": 1.5e-3}
 
 
 def powers_of_ten(spread, *shape, seed):
@@ -21,11 +23,11 @@ def powers_of_ten(spread, *shape, seed):
 def assert_within_bound(x, weight, bias=None):
     x, weight = np.asarray(x, np.float32), np.asarray(weight, np.float32)
     model = linear(weight, bias)
-    bound = 1e-5 * (np.abs(x).astype(float) @ np.abs(weight).T + (0 if bias is None else np.abs(bias)))
+    sizes = (np.abs(x).astype(float) @ np.abs(weight).T + (0 if bias is None else np.abs(bias)))
     exact = model.reference(x)
     # On the native path, the first rows alone are streamed.
-    for rows in (len(x), 16, 3):
-        excess = np.abs(run(model, x[:rows]) - exact[:rows]) - bound[:rows]
+    for rows, (precision, bound) in itertools.product((len(x), 16, 3), BOUNDS.items()):
+        excess = np.abs(run(model, x[:rows], precision) - exact[:rows]) - bound * sizes[:rows]
         assert excess.max() <= np.finfo(np.float32).tiny  # subnormal results may flush
 
 
@@ -97,6 +99,15 @@ class TestRanges:
         model = linear(weight, normal(COLS, seed=2))
         for rows in (x, x[[3, 140, 77, 20]], x[[3, 140, 77, 20, 0, 1]]):
             np.testing.assert_allclose(run(model, rows), model.reference(rows), rtol=1e-4, atol=1e-4)
+            np.testing.assert_allclose(run(model, rows, "tf32"), model.reference(rows), atol=0.1)
+
+    @pytest.mark.parametrize("share", [0.002, 0.5])
+    def test_repairs_in_either_side_of_a_gated_pair(self, share):
+        x = 1 + np.abs(normal(ROWS, 150))
+        x[np.random.default_rng(1).random(x.shape) < share] *= 1e-12
+        model = rf.Gated(linear(np.eye(150), np.zeros(150)), linear(np.eye(150)[::-1], np.zeros(150)))
+        np.testing.assert_allclose(run(model, x), model.reference(x), rtol=2e-5)
+        np.testing.assert_allclose(run(model, x, "tf32"), model.reference(x), rtol=3e-3)
 
     @pytest.mark.parametrize("share", [0.002, 0.5])
     def test_repairs_see_the_layers_before_and_feed_those_after(self, share):
@@ -112,8 +123,9 @@ class TestRanges:
 def test_long_flat_sum(path, value):
     depth = 150_528
     for rows, cols in [(2, 3), (9, 3), (1, 600)]:
-        y = run(linear(np.full((cols, depth), 1 / depth)), np.full((rows, depth), value, np.float32))
-        np.testing.assert_allclose(y, value, rtol=1e-5)
+        model, x = linear(np.full((cols, depth), 1 / depth)), np.full((rows, depth), value, np.float32)
+        for precision, bound in BOUNDS.items():
+            np.testing.assert_allclose(run(model, x, precision), value, rtol=bound)
 
 
 @pytest.mark.parametrize("path", ["whole", "native"], indirect=True)

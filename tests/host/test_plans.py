@@ -147,7 +147,7 @@ def test_scratch_in_use_together_never_overlaps(name, target):
     program = plan(*build(name), target).program
     uses = [{buffer for buffer in launch.buffers() if isinstance(buffer, Scratch)} for launch in program.launches]
     for at in range(len(uses)):
-        live = sorted(set().union(*uses[: at + 1]) & set().union(*uses[at:]), key=program.offsets.get)
+        live = sorted(set().union(*uses[: at + 1]) & set().union(*uses[at:]), key=lambda piece: (program.offsets[piece], piece.nbytes))
         for first, second in itertools.pairwise(live):
             assert program.offsets[first] + first.nbytes <= program.offsets[second]
 

@@ -16,7 +16,7 @@ _TILE_VALUES, _TILE_SIDE = 4096, 64
 
 
 def schedule_map(pending: Pending, result: Tensor) -> Kernel:
-    return _transposing(pending, result) or _in_order(pending, result)
+    return transposing(pending, result) or _in_order(pending, result)
 
 
 def _in_order(pending: Pending, result: Tensor) -> Kernel:
@@ -44,7 +44,7 @@ def _in_order(pending: Pending, result: Tensor) -> Kernel:
     )
 
 
-def _transposing(pending: Pending, result: Tensor) -> Kernel | None:
+def transposing(pending: Pending, result: Tensor) -> Kernel | None:
     """None if the source and the result have the same innermost axis, or differ only within small slabs."""
     shape, strides = result.shape, pending.source.strides_in(result.shape)
     order = tuple(axis for axis in result.order_in(shape) if shape[axis] > 1)

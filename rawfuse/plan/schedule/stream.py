@@ -6,12 +6,11 @@ from rawfuse.layers.arrays import Shape
 from rawfuse.plan.addressing import Frame, View
 from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Divisor, Function, Kernel, reading
-from rawfuse.plan.memory import Stored, Tensor
+from rawfuse.plan.memory import Tensor
 from rawfuse.plan.steps import Chain, Pending, Product, origins
 from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import WARP, ceil_div, round_down_to_power_of_two, round_up
 
-_WARPS = 8
 _SHALLOWEST = 128  # for few columns; below it, most of the work would be adding up and storing
 _MOST_SLICES = 64  # they are added one after another
 _SHORTEST_SLICE = 4096
@@ -27,6 +26,7 @@ class _Warps:
     deep: int
     resident: int
     tensor_cores: bool = False
+    count: int = 8
 
     def run(self, vector: int) -> int:
         """How much of K a warp takes at once."""
@@ -45,6 +45,7 @@ class Streaming:
     few_inputs: bool
     warps: _Warps
     blocks: int  # a slice
+    abreast: int
     slice_depth: int
 
     @property
@@ -53,11 +54,9 @@ class Streaming:
 
     def kernel(self, after: Chain, result: Tensor) -> Kernel:
         pending, product, warps, element = self.pending, self.product, self.warps, self.product.element
-        (cols, depth), vector = product.weight.shape, element.widest_vector
-        stored = Stored(product.weight, element, padding=-depth % vector)
-        weight = Tensor(stored, (cols, depth), (depth + stored.padding, 1), element)
-        split_weight = element is Element.float32
-        split_input = pending.source.element is Element.float32 or bool(pending.chain)
+        cols, depth, vector, weight = product.features, product.depth, element.widest_vector, product.weights()
+        round_weight = element is Element.float32
+        round_input = pending.source.element is Element.float32 or bool(pending.chain)
 
         def along_depth(shape: Shape) -> Frame:
             return Frame(View.last_axis(shape), vector)
@@ -65,7 +64,7 @@ class Streaming:
         return Kernel(
             "stream",
             blocks=self.blocks * self.slices,
-            threads=_WARPS * WARP,
+            threads=warps.count * WARP,
             constants={
                 "FEW": warps.few,
                 "FEW_INPUTS": self.few_inputs,
@@ -75,8 +74,9 @@ class Streaming:
                 "BATCH": warps.batch,
                 "RESIDENT": warps.resident,
                 "TENSOR_CORES": warps.tensor_cores,
-                "SPLIT_FEW": split_input if self.few_inputs else split_weight,
-                "SPLIT_MANY": split_weight if self.few_inputs else split_input,
+                "ROUND_FEW": round_input if self.few_inputs else round_weight,
+                "ROUND_MANY": round_weight if self.few_inputs else round_input,
+                "LOW_PARTS": not product.tf32,
                 "WHOLE_LINES": 1,
                 "SPLIT_DEPTH": self.slices > 1,
             },
@@ -87,33 +87,40 @@ class Streaming:
                 "depth": depth,
                 "slice_depth": self.slice_depth,
                 "blocks_a_slice": Divisor(self.blocks),
+                "abreast": Divisor(self.abreast),
             },
             functions={
                 **reading(pending, along_depth(pending.shape)),
                 "weight": Function(weight, along_depth(weight.shape)),
                 "after": Function(after, Frame(View.last_axis((*pending.shape[:-1], cols)), 1)),
             },
-            layers=origins(*pending.chain, product, *after),
+            layers=tuple(dict.fromkeys(origins(*pending.chain) + product.layers + origins(*after))),
         )
 
 
 def streaming(pending: Pending, product: Product, target: Target) -> Streaming | None:
     """None unless one of the operands has few enough rows."""
-    rows, (cols, depth) = View.last_axis(pending.shape).rows, product.weight.shape
+    rows, cols, depth = View.last_axis(pending.shape).rows, product.features, product.depth
     choices = _WITH_TF32 if target.capability >= 80 and product.element is not Element.float64 else _WITHOUT_TF32
     few_inputs = rows <= choices[-1].few
-    few, many = (rows, cols) if few_inputs else (cols, rows)
+    few = rows if few_inputs else cols
     if not few_inputs and (few > choices[-1].few or depth < _SHALLOWEST):
         return None
 
-    warps = next(each for each in choices if few <= each.few)
+    return _arranged(pending, product, few_inputs, next(each for each in choices if few <= each.few), target)
+
+
+def _arranged(pending: Pending, product: Product, few_inputs: bool, warps: _Warps, target: Target) -> Streaming:
+    rows, depth = View.last_axis(pending.shape).rows, product.depth
+    few, many = (rows, product.features) if few_inputs else (product.features, rows)
+    abreast = ceil_div(few, warps.few)
     run = warps.run(product.element.widest_vector)
     # Sharing K makes more blocks, which end closer together, but each warp has its own sums to add up.
-    if ceil_div(many, warps.each * _WARPS) < target.sm_count:
-        deep = min(_WARPS, depth // run)
+    if ceil_div(many, warps.each * warps.count) * abreast < target.sm_count:
+        deep = min(warps.count, depth // run)
     else:
         deep = min(warps.deep, depth // run // (8 if warps.tensor_cores else 2))
     warps = replace(warps, deep=round_down_to_power_of_two(deep))
-    blocks = ceil_div(many, warps.each * _WARPS // warps.deep)
+    blocks = ceil_div(many, warps.each * warps.count // warps.deep) * abreast
     slices = max(1, min(target.sm_count // blocks, depth // _SHORTEST_SLICE, _MOST_SLICES))
-    return Streaming(pending, product, few_inputs, warps, blocks, round_up(ceil_div(depth, slices), warps.deep * run))
+    return Streaming(pending, product, few_inputs, warps, blocks, abreast, round_up(ceil_div(depth, slices), warps.deep * run))

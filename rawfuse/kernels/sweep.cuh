@@ -1,0 +1,59 @@
+// The first pass of a product's tail over a tile: with two BRANCHES, first_branch times second_branch; then
+// after_product; then with NORMALISE, a norm by STATISTIC over each GROUP columns and after_norm.
+#include "statistics.cuh"
+#include "tile.cuh"
+
+// Hands `put` each vector, with its row and column in the tile. A TEAM of threads holds a group in registers. Each
+// thread keeps its columns from row to row, so the operands that vary only by column are loaded once.
+template <class Put> DEV void sweep(const Args& args, const Tile& tile, int thread, Put put) {
+  constexpr int STEP = TEAM * VECTOR, VECTORS = ceil_div(GROUP, STEP);
+  constexpr int THREADS_A_ROW = TILE_COLS / GROUP * TEAM, ROWS_AT_ONCE = TAIL_THREADS / THREADS_A_ROW;
+  static_assert(TEAM <= 32 && ROWS_AT_ONCE > 0);
+
+  int group = thread % THREADS_A_ROW / TEAM * GROUP, first = group + thread % TEAM * VECTOR;
+  int end = least(group + GROUP, tile.cols);
+  int owned = thread < ROWS_AT_ONCE * THREADS_A_ROW && first < end ? ceil_div(end - first, STEP) : 0;
+  auto col = [&](int i) { return tile.col + least(first + i * STEP, tile.cols - VECTOR); };
+
+#define PRELOADED(chain)                                                                                   \
+  [&, operands = by_lane<VECTORS>([&](int i) { return preload_##chain<VECTOR>(args, col(i)); })](Vec<VECTOR> v, \
+      Index row, int i) { return chain(v, args, row, col(i), operands[i]); }
+#if BRANCHES == 2
+  auto first_side = PRELOADED(first_branch);
+  auto second_side = PRELOADED(second_branch);
+#endif
+  auto before_groups = PRELOADED(after_product);
+#if NORMALISE
+  auto after_groups = PRELOADED(after_norm);
+#endif
+
+  // A warp leaves as soon as its first row is past the end.
+  int warp_row = thread / 32 * 32 / THREADS_A_ROW;
+#pragma unroll 1
+  for (int done = 0; done + warp_row < tile.rows; done += ROWS_AT_ONCE) {
+    int r = done + thread / THREADS_A_ROW, count = r < tile.rows ? owned : 0;
+    Index row = tile.row + least(r, tile.rows - 1);
+    auto sums = [&](int i, int branch) {
+      return i < count ? tile.vector<VECTOR>(r, branch * BRANCH_COLS + first + i * STEP) : Vec<VECTOR>{};
+    };
+    Vec<VECTOR> held[VECTORS];
+#pragma unroll
+    for (int i = 0; i < VECTORS; ++i) {
+      held[i] = sums(i, 0);
+#if BRANCHES == 2
+      held[i] = each([](Real a, Real b) { return a * b; }, first_side(held[i], row, i), second_side(sums(i, 1), row, i));
+#endif
+      held[i] = before_groups(held[i], row, i);
+    }
+#if NORMALISE
+    auto visit = first_of(held, GROUP % STEP == 0 ? VECTORS : count);
+    Normaliser normaliser = STATISTIC::of(group_of(Along<TEAM>{}, visit, held[0], GROUP))[0].normaliser(args.eps);
+#pragma unroll
+    for (int i = 0; i < VECTORS; ++i)
+      held[i] = after_groups(each([&](Real x) { return normaliser.APPLY(x); }, held[i]), row, i);
+#endif
+#pragma unroll
+    for (int i = 0; i < VECTORS; ++i)
+      if (i < count) put(held[i], r, row, first, i * STEP);
+  }
+}

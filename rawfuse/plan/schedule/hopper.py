@@ -1,0 +1,69 @@
+"""The launches of a product on kernels/product.cu."""
+
+from rawfuse.plan.elements import Element
+from rawfuse.plan.launches import Argument, Divisor, Kernel, Launch
+from rawfuse.plan.memory import Tensor
+from rawfuse.plan.schedule.operands import prepare_operands
+from rawfuse.plan.schedule.tail import STRIP_ROWS
+from rawfuse.plan.schedule.tiling import Tiling
+from rawfuse.plan.steps import Pending, Product
+from rawfuse.plan.target import Target
+from rawfuse.plan.tiles import TILE_ROWS, WARP
+
+_BAND = 8
+
+
+def on_hopper(pending: Pending, product: Product, tiling: Tiling, target: Target) -> list[Launch]:
+    form, operands = tiling.form, prepare_operands(pending, product, tiling.form, tiling.branch_cols)
+    tail = tiling.tail.on_tiles(TILE_ROWS if tiling.whole_tasks else STRIP_ROWS, tiling.tile_cols, target)
+    tiles = tiling.sliced_panels * tiling.abreast
+    sums = Tensor.scratch((tiling.slices, tiles, tiling.tile_values), Element.float32)
+    constants = {"BAND": _BAND, "ABREAST": tiling.abreast, **form.constants}
+    tasks: dict[str, Argument] = {
+        "panels_down": tiling.panels_down,
+        "panels_a_band": Divisor(_BAND * tiling.panels_across),
+        "whole_tasks": tiling.whole_tasks,
+        "sliced_panels": Divisor(max(tiling.sliced_panels, 1)),
+        "blocks": tiling.blocks,
+        "blocks_a_slice": tiling.blocks_a_slice,
+    }
+    multiply = Kernel(
+        "product",
+        blocks=min(tiling.tasks, target.sm_count),
+        threads=16 * WARP,
+        constants={
+            "TILE_ROWS": TILE_ROWS,
+            "TAIL_THREADS": 7 * WARP,
+            "STAGES": tiling.stages,
+            "SHARED_BYTES": tiling.shared_bytes,
+            "RUN": form.run,
+            "STAGES_PER_FLUSH": form.stages_a_flush,
+            **constants,
+            **_wgmma(tiling.width // tiling.abreast, product.element),
+        },
+        arguments={
+            "input_map": operands.input_map,
+            "weight_map": operands.weight_map,
+            "sums": sums,
+            "tasks": tiling.tasks,
+            **tasks,
+        },
+        layers=product.layers,
+        shared_bytes=tiling.shared_bytes,
+        arch="sm_90a",
+    )
+    launches = [*operands.launches, tail.added_to(operands.guard.added_to(multiply))]
+    if tiles:
+        add = tail.kernel(tiles * TILE_ROWS // STRIP_ROWS, sums, tiling.slices)
+        launches.append(operands.guard.added_to(add.extended({"TILE_ROWS": STRIP_ROWS, "FROM_TASKS": 1, **constants}, tasks)))
+    return launches + tail.finish
+
+
+def _wgmma(width: int, element: Element) -> dict[str, str]:
+    """The parts of the instruction that depend on its shape. Its first three operands are kernels/multiply.cuh's."""
+    kind, sums = "bf16" if element is Element.bfloat16 else "f16", range(width // 2)
+    return {
+        "WGMMA_FORM": f'"m64n{width}k16.f32.{kind}.{kind}"',
+        "WGMMA_REGISTERS": '"' + ", ".join(f"%{3 + at}" for at in sums) + '"',
+        "WGMMA_SUMS": ", ".join(f'"+f"(sums[{at}])' for at in sums),
+    }

@@ -1,0 +1,32 @@
+"""Makes the planner choose a given kind of tiling for the Hopper product, whatever it would cost."""
+
+import dataclasses
+
+import rawfuse as rf
+from rawfuse.plan.schedule import product, tiling
+
+# Each ranks the tilings, and the highest is taken.
+KINDS = {
+    "widest": lambda each: (-each.slices, each.width),
+    "narrowest": lambda each: (-each.slices, -each.width),
+    "middling": lambda each: (-each.slices, -abs(each.width - 96)),
+    "widest, last wave sliced": lambda each: (each.width, each.slices),
+    "narrowest, last wave sliced": lambda each: (-each.width, each.slices),
+}
+
+# On 500 rows of 700 features.
+TAILS = {
+    "plain": lambda: [rf.Linear(700, 601), rf.Bias((500, 1)), rf.SiLU()],
+    "groups, then row sums": lambda: [rf.Linear(700, 600), rf.GroupNorm(20, 600), rf.LogSumExp(1)],
+    "pool, then moments": lambda: [rf.Linear(700, 600), rf.MaxPool1d(4), rf.BatchNorm(150)],
+    "gated": lambda: [rf.Gated(rf.Linear(700, 330), rf.Sequential(rf.Linear(700, 330), rf.Sigmoid()))],
+}
+SHAPE = (500, 700)
+
+
+def force(monkeypatch, kind):
+    def choose(form, tail, target):
+        return max(tiling.tilings(form, tail, dataclasses.replace(target, sm_count=7)), key=KINDS[kind])
+
+    monkeypatch.setattr(product, "streaming", lambda *_: None)
+    monkeypatch.setattr(product, "choose_tiling", choose)
