@@ -7,11 +7,11 @@ from rawfuse.plan.schedule import product, tiling
 
 # Each ranks the tilings, and the highest is taken.
 KINDS = {
-    "widest": lambda each: (-each.slices, each.width),
-    "narrowest": lambda each: (-each.slices, -each.width),
+    "widest": lambda each: (-each.slices, each.width, each.abreast),
+    "narrowest": lambda each: (-each.slices, -each.width, -each.abreast),
     "middling": lambda each: (-each.slices, -abs(each.width - 96)),
-    "widest, last wave sliced": lambda each: (each.width, each.slices),
-    "narrowest, last wave sliced": lambda each: (-each.width, each.slices),
+    "widest, last wave sliced": lambda each: (each.width, each.abreast, each.slices),
+    "narrowest, last wave sliced": lambda each: (-each.width, -each.abreast, each.slices),
 }
 
 # On 500 rows of 700 features.

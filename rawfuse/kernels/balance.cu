@@ -1,20 +1,20 @@
-// shifts[k] = the largest exponent in column k of the weights, each taken relative to its own row's largest.
-// One block a row. `shifts` must start as DEAD. The atomics are on integers, so their order does not matter.
+// factors[k] = the largest power of two in column k of the weights, each taken relative to its own row's largest.
+// One block a row. `factors` must start as 0. The atomics only take maxima, so their order does not matter.
 #include "split.cuh"
 #include "team.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS) balance(const __grid_constant__ Args args) {
   follow_earlier_kernels();
   auto row = args.weight + size_t(blockIdx.x) * args.pitch;
-  int* shifts = reinterpret_cast<int*>(args.shifts);
+  int* factors = reinterpret_cast<int*>(args.factors);
 
   int top = 0;
   for (Index k = threadIdx.x; k < args.depth; k += THREADS) top = max(top, exponent_field(value_at(row, k)));
   top = Team<THREADS>::reduce(top, [](int a, int b) { return max(a, b); });
 
   for (Index k = threadIdx.x; k < args.depth; k += THREADS) {
-    int field = exponent_field(value_at(row, k));
-    // Shifts only grow, so a stale read costs a needless atomic at worst.
-    if (field != 0 && field - top > __ldcg(shifts + k)) atomicMax(shifts + k, field - top);
+    int field = exponent_field(value_at(row, k)), factor = __float_as_int(power_of_two(max(field - top, -126)));
+    // Factors only grow, so a stale read costs a needless atomic at worst.
+    if (field != 0 && factor > __ldcg(factors + k)) atomicMax(factors + k, factor);
   }
 }

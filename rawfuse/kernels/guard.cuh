@@ -6,19 +6,12 @@
 constexpr int MOST_SINGLE_REPAIRS = 24;  // beyond this many in a patch, recomputing all of it is faster
 
 DEV const RowScale* input_scale(const Args& args, const Tile& tile, int r) {
-  return reinterpret_cast<const RowScale*>(args.input_scales) + (tile.row + least(r, tile.rows - 1));
+  return reinterpret_cast<const RowScale*>(args.scales) + (tile.row + least(r, tile.rows - 1));
 }
 
 DEV const RowScale* weight_scale(const Args& args, const Tile& tile, int c) {
   return reinterpret_cast<const RowScale*>(args.weight_scales) + tile.feature(args, c);
 }
-
-DEV RowScale fetch(const RowScale* scale) {
-  Vec<2> words = load<2>(reinterpret_cast<const float*>(scale));
-  return {__float_as_int(words[0]), words[1]};
-}
-
-DEV float power_of_two(int exponent) { return __int_as_float((127 + exponent) << 23); }
 
 // Brings into L1 what settle_in_registers will read.
 DEV void prefetch_scales(const Args& args, const Tile& tile, int top, int lane) {
@@ -27,16 +20,16 @@ DEV void prefetch_scales(const Args& args, const Tile& tile, int top, int lane) 
 
 // The usual case, on a warp's accumulators: every sum is safe beside the worst column's loss, and the scales fit
 // floats. Otherwise it changes nothing and returns false.
-DEV bool settle_in_registers(const Args& args, const Tile& tile, int top, int lane, float* sums) {
+DEV bool settle_in_registers(const Args& args, const Tile& tile, int top, int lane, float (&sums)[SUM_COLS / 2]) {
   auto moderate = [](RowScale scale) { return abs(scale.exponent) <= 60; };
   RowScale x[2], w[PITCH / 32];
   float smallest[2] = {INFINITE, INFINITE};
   bool usual = true;
   int worst = __float_as_int(-INFINITE);  // as integers these floats keep their order, and NaN is the largest
 #pragma unroll
-  for (int half = 0; half < 2; ++half) x[half] = fetch(input_scale(args, tile, top + lane / 4 + 8 * half));
+  for (int half = 0; half < 2; ++half) x[half] = *input_scale(args, tile, top + lane / 4 + 8 * half);
 #pragma unroll
-  for (int i = 0; i < PITCH / 32; ++i) w[i] = fetch(weight_scale(args, tile, 32 * i + lane));
+  for (int i = 0; i < PITCH / 32; ++i) w[i] = *weight_scale(args, tile, 32 * i + lane);
 #pragma unroll
   for (int i = 0; i < SUM_COLS / 2; ++i) smallest[i / 2 % 2] = fminf(smallest[i / 2 % 2], fabsf(sums[i]));
 #pragma unroll
@@ -72,7 +65,7 @@ DEV float times_power_of_two(float value, int exponent) {
 // The whole guard, output by output, with a lane for each column. What is lost may also be nothing beside the bias.
 DEV void settle_patch(const Args& args, const Tile& tile, int top, int left, int lane) {
   int c = left + lane;
-  RowScale w = fetch(weight_scale(args, tile, c));
+  RowScale w = *weight_scale(args, tile, c);
 #if HAS_BIAS
   float bias = fabsf(args.bias[tile.feature(args, c)]);
 #else
@@ -81,7 +74,7 @@ DEV void settle_patch(const Args& args, const Tile& tile, int top, int left, int
   u32 flagged = 0;  // a bit for each row
 #pragma unroll 4
   for (int i = 0; i < PATCH_ROWS; ++i) {
-    RowScale x = fetch(input_scale(args, tile, top + i));
+    RowScale x = *input_scale(args, tile, top + i);
     int exponent = x.exponent + w.exponent;
     float& sum = tile(top + i, c);
     bool safe = x.safe_above + w.safe_above <= fabsf(sum) + times_power_of_two(bias, -exponent);

@@ -23,6 +23,12 @@ struct Barrier {
 
   DEV void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
 
+  // At the same barrier in a block of the cluster.
+  DEV void arrive_in(u32 block) {
+    asm volatile("{.reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
+                 "mbarrier.arrive.shared::cluster.b64 _, [there];}" ::"r"(address()), "r"(block) : "memory");
+  }
+
   DEV void arrive_expecting(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
@@ -34,14 +40,22 @@ struct Barrier {
   }
 };
 
-DEV void publish_barriers() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+DEV void publish_barriers() {
+  asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+DEV void sync_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 
 DEV void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 
-// Copies one box of a 2-D array, with zeros past its edges.
-DEV void tma_load(void* to, const TensorMap& map, Barrier& landed, int col, int row) {
-  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];"
-               ::"r"(shared_address(to)), "l"(&map), "r"(landed.address()), "r"(col), "r"(row) : "memory");
+// Copies one box of a 2-D array, with zeros past its edges, to this block alone or to all the BLOCKS of its cluster.
+template <int BLOCKS> DEV void tma_load(void* to, const TensorMap& map, Barrier& landed, int col, int row) {
+#define TMA_LOAD(modifier, operand)                                                                          \
+  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes" modifier        \
+               " [%0], [%1, {%3, %4}], [%2]" operand ";" ::"r"(shared_address(to)), "l"(&map),               \
+               "r"(landed.address()), "r"(col), "r"(row), "h"(u16((1 << BLOCKS) - 1)) : "memory")
+  if constexpr (BLOCKS == 1) TMA_LOAD("", "");
+  else TMA_LOAD(".multicast::cluster", ", %5");
 }
 
 template <int COUNT> DEV void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }

@@ -3,13 +3,19 @@
 #include "hopper.cuh"
 #include "tile.cuh"
 
-constexpr int MMA_THREADS = 256, WIDTH = ABREAST * SUM_COLS, SUMS = WIDTH / 2;
+constexpr int MMA_THREADS = 256, SUMS = SUM_COLS / 2;
 
-struct Stage { char input[128][128], weight[WIDTH][128]; };
+struct Stage { char input[128][128], weight[SUM_COLS][128]; };
 
 struct Stages {
   Stage stage[STAGES];
   Barrier filled[STAGES], drained[STAGES];
+
+  // By a whole warp, once it has read a stage. Every block of the cluster copies into it.
+  DEV void release(u32 at) {
+    if (ABREAST == 1 && elect_one()) drained[at].arrive();
+    if (ABREAST > 1 && threadIdx.x % 32 < ABREAST) drained[at].arrive_in(threadIdx.x % 32);
+  }
 };
 
 // A role's place in the ring of stages.
@@ -23,7 +29,7 @@ struct Ring {
 
 // sums (64 x SUM_COLS) = x (64 x 16) times w (SUM_COLS x 16) transposed, plus sums if `accumulate`.
 // In each warp's 16 rows, sums[4 * j + 2 * h + i] is row lane / 4 + 8 * h, column 8 * j + lane % 4 * 2 + i.
-DEV void wgmma(float* sums, Operand x, Operand w, int accumulate) {
+DEV void wgmma(float (&sums)[SUMS], Operand x, Operand w, int accumulate) {
   u64 a = x.descriptor(), b = w.descriptor();
   asm volatile("{.reg .pred accumulate; setp.ne.b32 accumulate, %2, 0;"
                "wgmma.mma_async.sync.aligned." WGMMA_FORM " {" WGMMA_REGISTERS "}, %0, %1, accumulate, 1, 1, 0, 0;}"
@@ -33,16 +39,17 @@ DEV void wgmma(float* sums, Operand x, Operand w, int accumulate) {
 // Multiplies 16 values of K, which are in these quarters of the stage's rows.
 DEV void multiply(float (&sums)[SUMS], Stages& stages, u32 at, int warpgroup, int x_quarter, int w_quarter, bool add) {
   Operand x = Operand::at(stages.stage[0].input[64 * warpgroup]), w = Operand::at(stages.stage[0].weight);
-  x = x.skip(at, sizeof(Stage)).skip(x_quarter, 32), w = w.skip(at, sizeof(Stage)).skip(w_quarter, 32);
-#pragma unroll
-  for (int tile = 0; tile < ABREAST; ++tile) wgmma(sums + tile * SUM_COLS / 2, x, w.skip(tile * SUM_COLS, 128), add);
+  wgmma(sums, x.skip(at, sizeof(Stage)).skip(x_quarter, 32), w.skip(at, sizeof(Stage)).skip(w_quarter, 32), add);
 }
 
-#if LOW_PARTS
-// The warpgroups take turns, so that while one adds, the other has the tensor cores. Barrier 1 is the tail's.
+// With LOW_PARTS the warpgroups take turns, so that while one adds, the other has the tensor cores.
+// Barrier 1 is the tail's.
 DEV void await_turn(int group) { asm volatile("bar.sync %0, %1;" ::"r"(2 + group), "n"(MMA_THREADS) : "memory"); }
 DEV void pass_turn(int group) { asm volatile("bar.arrive %0, %1;" ::"r"(3 - group), "n"(MMA_THREADS) : "memory"); }
+DEV void begin_turns(int group) { if (LOW_PARTS && group == 1) pass_turn(group); }
+DEV void end_turns(int group) { if (LOW_PARTS && group == 0) await_turn(group); }  // leaves no barrier half reached
 
+#if LOW_PARTS
 // sums = lo * hi + hi * lo + hi * hi over the next stages. Tensor cores truncate as they accumulate, so they only sum
 // RUN stages at a time.
 DEV void multiply_stages(float (&sums)[SUMS], Stages& stages, Ring& ring, int warpgroup, int count) {
@@ -76,8 +83,7 @@ DEV void multiply_stages(float (&sums)[SUMS], Stages& stages, Ring& ring, int wa
     wgmma_commit();
     wgmma_await<0>();
 
-    if (elect_one())
-      for (u32 at : taken) stages.drained[at].arrive();
+    for (u32 at : taken) stages.release(at);
 #pragma unroll
     for (int i = 0; i < SUMS; ++i) sums[i] += landed(run[i]);
   }
@@ -95,10 +101,10 @@ DEV void multiply_stages(float (&sums)[SUMS], Stages& stages, Ring& ring, int wa
       multiply(sums, stages, ring.at, warpgroup, quarter, quarter, quarter > 0 || done > 0);
     wgmma_commit();
     wgmma_await<1>();
-    if (done > 0 && elect_one()) stages.drained[previous].arrive();
+    if (done > 0) stages.release(previous);
   }
   wgmma_await<0>();
-  if (elect_one()) stages.drained[previous].arrive();
+  stages.release(previous);
 #pragma unroll
   for (float& sum : sums) landed(sum);
 }

@@ -1,6 +1,6 @@
 // Recomputes outputs of the split product from the original operands, a warp at a time. Neither a wide range nor a long
 // sum loses anything here, and non-finite values behave as IEEE says.
-// Both loops wait on memory, so they load ahead in proportion to REPAIR_VECTORS, as far as the registers allow.
+// Both loops wait on memory, so they load ahead in proportion to REPAIR_QUADS, as far as the registers allow.
 #include "depth.cuh"
 #include "hopper.cuh"
 #include "team.cuh"
@@ -16,7 +16,7 @@ DEV Vec<4> weight_quad(const Args& args, Index feature, Index k) {
 
 // The lanes share one dot product. Short sums are float32, because float64 has to queue behind wgmma.
 DEV void repair_output(const Args& args, const Tile& tile, int r, int c, int lane) {
-  constexpr int STEP = 32 * 4, BATCH = 2 * REPAIR_VECTORS;
+  constexpr int STEP = 32 * 4, BATCH = REPAIR_QUADS;
   double sum = 0;
 #pragma unroll 1
   for (Index done = 0; done < args.depth;) {
@@ -40,7 +40,7 @@ DEV void repair_output(const Args& args, const Tile& tile, int r, int c, int lan
 
 // A small matrix product on the float64 tensor cores. The order of K is free, so each lane loads neighbours.
 DEV void repair_patch(const Args& args, const Tile& tile, int top, int left, int lane) {
-  constexpr int UNROLL = ceil_div(REPAIR_VECTORS, 2);
+  constexpr int UNROLL = ceil_div(REPAIR_QUADS, 4);
   auto row = [&](int r) { return tile.row + least(top + r + lane / 4, tile.rows - 1); };
   double sums[PATCH_COLS / 8][4] = {};
 #pragma unroll UNROLL

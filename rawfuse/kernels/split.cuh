@@ -1,13 +1,15 @@
-// The packed form of a product's operand, which pack.cu writes and product.cu reads. docs/numerics.md has the theory.
+// The packed form of a product's operand, which pack.cuh writes and product.cu reads. docs/numerics.md has the theory.
 //
-// Column k is first multiplied by 2^shift[k] in the input and divided by it in the weights, which balances their
-// ranges. Each row is then scaled to just under 2^15 and split into halves, v = hi + lo, stored in 128-byte
-// lines of [32 hi | 32 lo]. TF32's accuracy needs no LOW_PARTS, and a line is then [64 hi].
+// Column k is first multiplied by factors[k] in the input and divided by it in the weights, which balances their
+// ranges. A factor is a power of two, or 0 where the weights all are. Each row is then scaled to just under 2^15 and
+// split into halves, v = hi + lo, stored in 128-byte lines of [32 hi | 32 lo]. TF32's accuracy needs no LOW_PARTS, and
+// a line is then [64 hi].
 
 constexpr int HALVES = LOW_PARTS ? 2 : 1, BLOCK_DEPTH = 64 / HALVES;
-constexpr int TOP_EXPONENT = 15;                    // scaled values are below 2^15
-constexpr int DEAD = int(DEAD_BYTE * 0x01010101u);  // the shift of a column whose weights are all zero
-constexpr float SPLIT_ERROR = LOW_PARTS ? 0x1p-20f : 0x1p-11f, GUARD_TOLERANCE = LOW_PARTS ? 0x1p-19f : 0x1p-13f;
+constexpr int TOP_EXPONENT = 15;  // scaled values are below 2^15
+constexpr float SPLIT_ERROR = LOW_PARTS ? 0x1p-20f : 0x1p-11f;  // of a value; any more counts as lost
+constexpr float LOSSLESS_FROM = 0x1p-25f / SPLIT_ERROR;         // subnormal halves are 2^-24 apart
+constexpr float GUARD_TOLERANCE = LOW_PARTS ? 0x1p-19f : 0x1p-13f;
 
 struct alignas(8) RowScale {
   int exponent;  // the row is 2^exponent times its packed values; as a float factor this could overflow
@@ -15,7 +17,9 @@ struct alignas(8) RowScale {
   // are exact whatever the other operand lost, and NaN for a row that is not finite.
   float safe_above;
 };
-static_assert(sizeof(RowScale) == ROW_SCALE_BYTES && DEAD < -1000);
+static_assert(sizeof(RowScale) == ROW_SCALE_BYTES);
 
 // 0 for zero and for subnormals, which flush; 255 for infinity and NaN.
 DEV int exponent_field(float value) { return __float_as_uint(value) >> 23 & 0xff; }
+
+DEV float power_of_two(int exponent) { return __int_as_float((127 + exponent) << 23); }

@@ -14,8 +14,8 @@ extern "C" __global__ void __launch_bounds__(TAIL_THREADS) tail(const __grid_con
   follow_earlier_kernels();
 #if FROM_TASKS
   constexpr int V = 4, STRIPS = TASK_ROWS / TILE_ROWS;
-  Corner corner = corner_of(args, args.whole_tasks + blockIdx.x / (STRIPS * ABREAST));
-  Index row = corner.row + blockIdx.x % STRIPS * TILE_ROWS, col = corner.col + blockIdx.x / STRIPS % ABREAST * TILE_COLS;
+  Corner corner = corner_of(args, args.whole_tasks + blockIdx.x / (STRIPS * ABREAST), blockIdx.x / STRIPS % ABREAST);
+  Index row = corner.row + blockIdx.x % STRIPS * TILE_ROWS, col = corner.col;
   if (row >= args.rows || col >= args.cols) return;
   Tile tile = Tile::at(values->lanes, args, row, col);
   auto place = [&](int r, int c) { return (size_t(blockIdx.x) * TILE_ROWS + r) * PITCH + c; };

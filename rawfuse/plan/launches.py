@@ -101,6 +101,20 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class Extension:
+    """What one header needs of any kernel that includes it."""
+
+    constants: Mapping[str, int | str] = field(default_factory=dict)
+    arguments: Mapping[str, Argument] = field(default_factory=dict)
+    functions: Mapping[str, Function] = field(default_factory=dict)
+    layers: tuple[Origin, ...] = ()
+
+    def added_to(self, kernel: Kernel) -> Kernel:
+        """The kernel's own constants win."""
+        return kernel.extended({**self.constants, **kernel.constants}, self.arguments, self.functions, self.layers)
+
+
+@dataclass(frozen=True)
 class Fill:
     """Sets `nbytes` bytes to `byte`."""
 

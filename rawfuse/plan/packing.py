@@ -7,12 +7,11 @@ from rawfuse.plan.addressing import Frame, View
 from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Argument, Fill, Kernel, Launch, TensorMap, reading
 from rawfuse.plan.memory import Address, Buffer, Tensor, Port
-from rawfuse.plan.steps import Origin, Pending, Product
+from rawfuse.plan.steps import Pending, Product
 from rawfuse.plan.tiles import QUAD, block_for, ceil_div, power_of_two, round_up, vector_width
 
 LINE_HALVES = 64
 _ROW_SCALE_BYTES = 8
-_DEAD_BYTE = 0xC0
 
 _SHALLOW_DEPTH = 256  # up to here the tensor cores' truncation would be most of the error, so runs are halved
 _LARGEST_TEAM = 1024
@@ -57,13 +56,12 @@ class Form:
 
     @property
     def constants(self) -> dict[str, int]:
-        scales = {"ROW_SCALE_BYTES": _ROW_SCALE_BYTES, "DEAD_BYTE": _DEAD_BYTE}
-        return {"LOW_PARTS": self.halves == 2, "SCALED": self.scaled, **(scales if self.scaled else {})}
+        return {"LOW_PARTS": self.halves == 2, "SCALED": self.scaled, "ROW_SCALE_BYTES": _ROW_SCALE_BYTES}
 
 
 @dataclass(frozen=True)
 class Packing:
-    """One buffer holds the packed rows, then a scale for each row, then (for weights) a shift for each column."""
+    """One buffer holds the packed rows, then a scale for each row, then (for weights) a factor for each column."""
 
     rows: int
     form: Form
@@ -90,45 +88,42 @@ class Packing:
     def scales(self, buffer: Buffer) -> Address:
         return Address(buffer, self.scales_offset)
 
-    def shifts(self, buffer: Buffer) -> Address:
+    def factors(self, buffer: Buffer) -> Address:
         return Address(buffer, self.input_bytes)
 
-    def pack(
-        self, pending: Pending, buffer: Buffer, shifts: Address, sign: int, layers: tuple[Origin, ...] = ()
-    ) -> Kernel:
+    def teams(self, largest: int, quads_each: int) -> dict[str, int]:
+        """The constants of kernels/pack.cuh that share out a row, among at most `largest` threads."""
         quads = self.form.padded_depth // QUAD
-        team = min(max(power_of_two(ceil_div(quads, _QUADS)), self.form.block_depth // QUAD), _LARGEST_TEAM)
-        threads, vector = block_for(team), vector_width(self.form.depth)
+        team = min(max(power_of_two(ceil_div(quads, quads_each)), self.form.block_depth // QUAD), largest)
+        each = ceil_div(quads, team)
+        return {"PACK_TEAM": team, "PACK_QUADS": ceil_div(each, ceil_div(each, quads_each)), "PACK_FITS": each <= quads_each}
+
+    def pack(self, pending: Pending, rows: int, buffer: Buffer, factors: Address) -> Kernel:
+        """Packs at least the first `rows`, as an input."""
+        teams, vector = self.teams(_LARGEST_TEAM, _QUADS), vector_width(self.form.depth)
+        threads = block_for(teams["PACK_TEAM"])
         return Kernel(
             "pack",
-            blocks=ceil_div(self.rows * team, threads),
+            blocks=ceil_div(rows * teams["PACK_TEAM"], threads),
             threads=threads,
-            constants={
-                "TEAM": team,
-                "QUADS": min(ceil_div(quads, team), _QUADS),
-                "FITS": quads <= team * _QUADS,
-                "DEPTH_VECTOR": vector,
-                "SHIFT_SIGN": sign,
-                **self.form.constants,
-            },
+            constants={"WEIGHTS": 0, "DEPTH_VECTOR": vector, **teams, **self.form.constants},
             arguments={
                 "packed": Address(buffer),
                 "scales": self.scales(buffer),
-                "shifts": shifts,
+                "factors": factors,
                 "rows": self.rows,
                 "depth": self.form.depth,
             },
             functions=reading(pending, Frame(View.last_axis(pending.shape), vector)),
-            layers=layers,
         )
 
     def pack_weights(self) -> list[Launch]:
         """Launches whose input is the weights, with aligned rows, and whose output has `weight_bytes`."""
-        depth, pitch, shifts = self.form.depth, round_up(self.form.depth, QUAD), self.shifts(Port.OUTPUT)
+        depth, pitch, factors = self.form.depth, round_up(self.form.depth, QUAD), self.factors(Port.OUTPUT)
         weight = Tensor(Port.INPUT, (self.rows, depth), (pitch, 1), Element.float32)
-        arguments: dict[str, Argument] = {"weight": weight, "shifts": shifts, "depth": depth, "pitch": pitch}
+        arguments: dict[str, Argument] = {"weight": weight, "factors": factors, "depth": depth, "pitch": pitch}
         return [
-            Fill(shifts, self.weight_bytes - shifts.offset, _DEAD_BYTE),
+            Fill(factors, self.weight_bytes - factors.offset, 0),
             Kernel("balance", self.rows, 256, self.form.constants, arguments),
-            self.pack(Pending(weight, (), weight.shape), Port.OUTPUT, shifts, sign=-1),
+            self.pack(Pending(weight, (), weight.shape), self.rows, Port.OUTPUT, factors).extended({"WEIGHTS": 1}, {}),
         ]

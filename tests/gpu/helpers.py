@@ -5,6 +5,7 @@ from tests.models import MODELS, memory_order
 
 # For each output, and for the norm of them all.
 TOLERANCES = {"float64": (1e-11, 1e-13), "float32": (1e-4, 2e-6), "float16": (1e-2, 1e-3), "bfloat16": (8e-2, 8e-3)}
+BOUNDS = {"float32": 1e-5, "tf32": 1.5e-3}  # on a product's outputs, as a share of Σ|x||w| + |b|
 
 
 def normal(*shape, seed=0):

@@ -9,11 +9,10 @@ import numpy as np
 import pytest
 
 import rawfuse as rf
-from tests.gpu.helpers import normal, relative_error, run
+from tests.gpu.helpers import BOUNDS, normal, relative_error, run
 from tests.models import linear
 
 ROWS, COLS, DEPTH = 150, 200, 520
-BOUNDS = {"float32": 1e-5, "tf32": 1.5e-3}
 
 
 def powers_of_ten(spread, *shape, seed):

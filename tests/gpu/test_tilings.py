@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rawfuse as rf
-from tests.gpu.helpers import assert_matches, normal, run
+from tests.gpu.helpers import BOUNDS, assert_matches, normal, run
 from tests.models import linear, randomised
 from tests.tilings import KINDS, SHAPE, TAILS, force
 
@@ -18,10 +18,22 @@ def test_tail(monkeypatch, name, kind):
         assert_matches(model, normal(*SHAPE).astype(dtype), precision)
 
 
+@pytest.mark.parametrize("precision", ["float32", "tf32"])
+@pytest.mark.parametrize("depth", [20, 333, 2500])
+@pytest.mark.parametrize("kind", ["widest", "narrowest, last wave sliced"])
+def test_rows_that_the_product_packs_itself(monkeypatch, kind, depth, precision):
+    force(monkeypatch, kind)
+    weight, x = np.eye(depth)[np.arange(1100) % depth], 1 + np.abs(normal(3001, depth))
+    x[::97, 5] *= 1e-12
+    x *= np.logspace(-9, 9, len(x))[:, None]
+    for model in (linear(weight), rf.Sequential(randomised(rf.Scale(depth)), linear(weight))):
+        np.testing.assert_allclose(run(model, x, precision), model.reference(x), rtol=BOUNDS[precision])
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_repairs(monkeypatch, kind):
     force(monkeypatch, kind)
     x = 1 + np.abs(normal(*SHAPE))
     x[np.random.default_rng(1).random(SHAPE) < np.linspace(0, 0.1, SHAPE[1])] *= 1e-12
-    np.testing.assert_allclose(run(linear(np.eye(SHAPE[1])), x), x, rtol=1e-5)
-    np.testing.assert_allclose(run(linear(np.eye(SHAPE[1])), x, "tf32"), x, rtol=1.5e-3)
+    for precision, bound in BOUNDS.items():
+        np.testing.assert_allclose(run(linear(np.eye(SHAPE[1])), x, precision), x, rtol=bound)

@@ -4,24 +4,22 @@ from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Argument, Divisor, Kernel, Launch
 from rawfuse.plan.memory import Tensor
 from rawfuse.plan.schedule.operands import prepare_operands
-from rawfuse.plan.schedule.tail import STRIP_ROWS
-from rawfuse.plan.schedule.tiling import Tiling
+from rawfuse.plan.schedule.tail import STRIP_ROWS, tail_kernel
+from rawfuse.plan.schedule.tiling import BAND, Tiling
 from rawfuse.plan.steps import Pending, Product
 from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import TILE_ROWS, WARP
 
-_BAND = 8
-
 
 def on_hopper(pending: Pending, product: Product, tiling: Tiling, target: Target) -> list[Launch]:
-    form, operands = tiling.form, prepare_operands(pending, product, tiling.form, tiling.branch_cols)
-    tail = tiling.tail.on_tiles(TILE_ROWS if tiling.whole_tasks else STRIP_ROWS, tiling.tile_cols, target)
+    form, operands = tiling.form, prepare_operands(pending, product, tiling)
+    tail, finish = tiling.tail.on_tiles(TILE_ROWS if tiling.whole_tasks else STRIP_ROWS, tiling.tile_cols, target)
     tiles = tiling.sliced_panels * tiling.abreast
     sums = Tensor.scratch((tiling.slices, tiles, tiling.tile_values), Element.float32)
-    constants = {"BAND": _BAND, "ABREAST": tiling.abreast, **form.constants}
+    constants = {"BAND": BAND, "ABREAST": tiling.abreast, **form.constants}
     tasks: dict[str, Argument] = {
         "panels_down": tiling.panels_down,
-        "panels_a_band": Divisor(_BAND * tiling.panels_across),
+        "panels_a_band": Divisor(BAND * tiling.panels_across),
         "whole_tasks": tiling.whole_tasks,
         "sliced_panels": Divisor(max(tiling.sliced_panels, 1)),
         "blocks": tiling.blocks,
@@ -29,7 +27,7 @@ def on_hopper(pending: Pending, product: Product, tiling: Tiling, target: Target
     }
     multiply = Kernel(
         "product",
-        blocks=min(tiling.tasks, target.sm_count),
+        blocks=min(tiling.tasks, tiling.clusters) * tiling.abreast,
         threads=16 * WARP,
         constants={
             "TILE_ROWS": TILE_ROWS,
@@ -39,7 +37,7 @@ def on_hopper(pending: Pending, product: Product, tiling: Tiling, target: Target
             "RUN": form.run,
             "STAGES_PER_FLUSH": form.stages_a_flush,
             **constants,
-            **_wgmma(tiling.width // tiling.abreast, product.element),
+            **_wgmma(tiling.width, product.element),
         },
         arguments={
             "input_map": operands.input_map,
@@ -52,11 +50,13 @@ def on_hopper(pending: Pending, product: Product, tiling: Tiling, target: Target
         shared_bytes=tiling.shared_bytes,
         arch="sm_90a",
     )
-    launches = [*operands.launches, tail.added_to(operands.guard.added_to(multiply))]
-    if tiles:
-        add = tail.kernel(tiles * TILE_ROWS // STRIP_ROWS, sums, tiling.slices)
-        launches.append(operands.guard.added_to(add.extended({"TILE_ROWS": STRIP_ROWS, "FROM_TASKS": 1, **constants}, tasks)))
-    return launches + tail.finish
+    for extension in (operands.guard, operands.packing, tail):
+        multiply = extension.added_to(multiply)
+    if not tiles:
+        return [*operands.launches, multiply, *finish]
+    add = tail_kernel(tiles * TILE_ROWS // STRIP_ROWS, sums, tiling.slices)
+    add = add.extended({"TILE_ROWS": STRIP_ROWS, "FROM_TASKS": 1, **constants}, tasks)
+    return [*operands.launches, multiply, tail.added_to(operands.guard.added_to(add)), *finish]
 
 
 def _wgmma(width: int, element: Element) -> dict[str, str]:

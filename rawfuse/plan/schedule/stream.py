@@ -27,6 +27,7 @@ class _Warps:
     resident: int
     tensor_cores: bool = False
     count: int = 8
+    look_ahead: int = 0
 
     def run(self, vector: int) -> int:
         """How much of K a warp takes at once."""
@@ -57,6 +58,7 @@ class Streaming:
         cols, depth, vector, weight = product.features, product.depth, element.widest_vector, product.weights()
         round_weight = element is Element.float32
         round_input = pending.source.element is Element.float32 or bool(pending.chain)
+        many = weight if self.few_inputs else pending.source
 
         def along_depth(shape: Shape) -> Frame:
             return Frame(View.last_axis(shape), vector)
@@ -77,6 +79,7 @@ class Streaming:
                 "ROUND_FEW": round_input if self.few_inputs else round_weight,
                 "ROUND_MANY": round_weight if self.few_inputs else round_input,
                 "LOW_PARTS": not product.tf32,
+                "LOOK_AHEAD": warps.look_ahead,
                 "WHOLE_LINES": 1,
                 "SPLIT_DEPTH": self.slices > 1,
             },
@@ -92,6 +95,7 @@ class Streaming:
             functions={
                 **reading(pending, along_depth(pending.shape)),
                 "weight": Function(weight, along_depth(weight.shape)),
+                "many_at": Function(many, along_depth(weight.shape if self.few_inputs else pending.shape), locates=True),
                 "after": Function(after, Frame(View.last_axis((*pending.shape[:-1], cols)), 1)),
             },
             layers=tuple(dict.fromkeys(origins(*pending.chain) + product.layers + origins(*after))),

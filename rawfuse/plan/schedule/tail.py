@@ -6,7 +6,7 @@ from typing import Self
 
 from rawfuse.layers.arrays import Shape
 from rawfuse.plan.addressing import Frame, View
-from rawfuse.plan.launches import Argument, Divisor, Function, Kernel, Launch
+from rawfuse.plan.launches import Argument, Divisor, Extension, Function, Kernel, Launch
 from rawfuse.plan.memory import Tensor
 from rawfuse.plan.schedule.endings import Ending, measuring, schedule_finish, storing, tracking_channels
 from rawfuse.plan.steps import Chain, Measure, Normalise, Origin, Product, Reduce, Stage, as_chain, origins, split_tail
@@ -81,7 +81,8 @@ class Tail:
         """If so, all tiles must have one height."""
         return self.ending is not None and not self.along
 
-    def on_tiles(self, tile_rows: int, tile_cols: int, target: Target) -> "TiledTail":
+    def on_tiles(self, tile_rows: int, tile_cols: int, target: Target) -> tuple[Extension, list[Launch]]:
+        """With the launches that complete any partial results."""
         view, result_cols = self.view, self.view.cols // self.window
         group = self.group if self.norm else tile_cols
         vector = vector_width(math.gcd(group, view.cols))
@@ -116,27 +117,16 @@ class Tail:
             arguments["partials"] = partials = self.ending.partials(chunks)
             constants |= {"REDUCTION": self.ending.reduction, "ALONG": self.along}
             finish.append(schedule_finish(partials, chunks, 1, self.ending, target))
-        return TiledTail(constants, arguments, functions, self.layers, finish)
+        return Extension(constants, arguments, functions, self.layers), finish
 
     def after_sums(self, sums: Tensor, slices: int, tile_rows: int, target: Target) -> list[Launch]:
         """As a kernel of its own, on sums that lie as [slice][row][feature]."""
-        tiled, across = self.on_tiles(tile_rows, self.widest_tile, target), ceil_div(self.view.cols, self.widest_tile)
-        kernel = tiled.kernel(ceil_div(self.view.rows, tile_rows) * across, sums, slices)
-        return [kernel.extended({}, {"tiles_across": Divisor(across)}), *tiled.finish]
+        tail, finish = self.on_tiles(tile_rows, self.widest_tile, target)
+        across = ceil_div(self.view.cols, self.widest_tile)
+        kernel = tail_kernel(ceil_div(self.view.rows, tile_rows) * across, sums, slices)
+        return [tail.added_to(kernel.extended({}, {"tiles_across": Divisor(across)})), *finish]
 
 
-@dataclass(frozen=True)
-class TiledTail:
-    constants: dict[str, int | str]
-    arguments: dict[str, Argument]
-    functions: dict[str, Function]
-    layers: tuple[Origin, ...]
-    finish: list[Launch]  # completes any partial results
-
-    def added_to(self, kernel: Kernel) -> Kernel:
-        """The kernel's own constants win."""
-        return kernel.extended({**self.constants, **kernel.constants}, self.arguments, self.functions, self.layers)
-
-    def kernel(self, tiles: int, sums: Tensor, slices: int) -> Kernel:
-        constants = {"TAIL_THREADS": TILE_COLS, "SPLIT_DEPTH": slices > 1}
-        return self.added_to(Kernel("tail", tiles, TILE_COLS, constants, {"sums": sums, "slices": slices}))
+def tail_kernel(tiles: int, sums: Tensor, slices: int) -> Kernel:
+    constants = {"TAIL_THREADS": TILE_COLS, "SPLIT_DEPTH": slices > 1}
+    return Kernel("tail", tiles, TILE_COLS, constants, {"sums": sums, "slices": slices})
