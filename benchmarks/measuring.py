@@ -1,23 +1,37 @@
 """Each result is checked against the reference before it is timed."""
 
+import copy
+import functools
+
 import numpy as np
 
 from benchmarks.peers import CONTENDERS
-from rawfuse.checking import compare
+from rawfuse.checking import TOLERANCES, compare
 from rawfuse.demo.timing import ROUNDS, calls_per_burst
 
 
-def build(cp, workload):
+@functools.lru_cache(maxsize=1)  # large weights take seconds to draw
+def _model(workload):
     np.random.seed(0)
-    return workload.build(), cp.random.default_rng(0).random(workload.shape, np.float32)
+    return workload.build()
 
 
-def check_and_time(benchmark, cp, group, contender, model, x):
-    call = CONTENDERS[contender](model, x)
-    report = compare(model, x, cp.from_dlpack(call()))
-    assert report, report
+def build(cp, workload):
+    return copy.deepcopy(_model(workload)), cp.random.default_rng(0).random(workload.shape, np.float32)
+
+
+def check_and_time(benchmark, cp, group, contender, model, x, **options):
+    call = CONTENDERS[contender](model, x, **options)
+    report = compare(model, x, cp.from_dlpack(call()), **options)
+    # A peer only has to compute the same function; some round too often to match in every output.
+    tolerance = TOLERANCES[options.get("precision", x.dtype.name)]
+    assert report if contender.startswith("rawfuse") else report.error < tolerance, report
 
     benchmark.group = group
     benchmark.extra_info["error"] = report.error
-    benchmark.pedantic(call, iterations=calls_per_burst(call), rounds=ROUNDS)
+    time(benchmark, call)
     return call
+
+
+def time(benchmark, call):
+    benchmark.pedantic(call, iterations=calls_per_burst(call), rounds=ROUNDS)

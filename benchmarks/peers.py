@@ -1,23 +1,26 @@
 """What rawfuse is compared with. Each contender turns a model and a CuPy input into a call that returns its result."""
 
+import copy
 import dataclasses
+import functools
+import os
 from unittest import mock
 
 import pytest
 
-from rawfuse.demo.plain_cupy import plain_cupy
+from rawfuse.demo.plain import Plain, plain_cupy
 from rawfuse.runtime import gpu
 
 
-def with_rawfuse(model, x):
-    return lambda: model(x)
+def with_rawfuse(model, x, precision="float32"):
+    return lambda: model(x, precision=precision)
 
 
 def with_rawfuse_on_cublas(model, x):
-    """The path that GPUs other than Hopper take. The first call fixes the plan."""
-    target = dataclasses.replace(gpu.device_target(x.device.id), split_product=False)
+    """The path that GPUs other than Hopper take."""
+    model, target = copy.deepcopy(model), dataclasses.replace(gpu.device_target(x.device.id), split_product=False)
     with mock.patch.object(gpu, "device_target", return_value=target):
-        model(x)
+        model(x)  # fixes the plan
     return lambda: model(x)
 
 
@@ -26,13 +29,24 @@ def with_cupy(model, x):
     return lambda: function(x)
 
 
-def with_torch(model, x, compiled=False, graphed=False):
+def with_jax(model, x):
+    """Three bfloat16 products, the fastest peer found that is within 1e-4."""
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    jax = pytest.importorskip("jax")
+    matmul = functools.partial(jax.numpy.matmul, precision="BF16_BF16_F32_X3")
+    function = jax.jit(lambda state, x: Plain(jax.numpy, state, matmul).apply(model, x))
+    state, array = jax.device_put(model.state_dict()), jax.numpy.from_dlpack(x)
+    return lambda: function(state, array)
+
+
+def with_torch(model, x, precision="float32", compiled=False, graphed=False):
     torch = pytest.importorskip("torch")
     from benchmarks.torch_models import to_torch
 
     torch.set_grad_enabled(False)
-    torch.set_float32_matmul_precision("highest")
-    module, tensor = to_torch(model, x.shape).cuda(), torch.from_dlpack(x)
+    torch.set_float32_matmul_precision("high" if precision == "tf32" else "highest")
+    tensor = torch.from_dlpack(x)
+    module = to_torch(model, x.shape).to(tensor.device, tensor.dtype)
     if compiled:
         torch.compiler.reset()  # or the second shape would be compiled as a dynamic one
         module = torch.compile(module)
@@ -56,7 +70,8 @@ CONTENDERS = {
     "rawfuse": with_rawfuse,
     "rawfuse_cublas": with_rawfuse_on_cublas,
     "cupy": with_cupy,
+    "jax": with_jax,
     "torch_eager": with_torch,
-    "torch_compiled": lambda model, x: with_torch(model, x, compiled=True),
-    "torch_graph": lambda model, x: with_torch(model, x, compiled=True, graphed=True),
+    "torch_compiled": functools.partial(with_torch, compiled=True),
+    "torch_graph": functools.partial(with_torch, compiled=True, graphed=True),
 }

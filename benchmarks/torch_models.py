@@ -14,6 +14,12 @@ class Residual(nn.Sequential):
         return x + super().forward(x)
 
 
+class Gated(nn.ModuleDict):
+    def forward(self, x):
+        first, second = self.values()
+        return first(x) * second(x)
+
+
 class Bias(nn.Module):
     def __init__(self, shape):
         super().__init__()
@@ -55,6 +61,8 @@ def _rebuild(layer, shape):
             for key, child in layer.children.items():
                 children[key], shape = _rebuild(child, shape), child.output_shape(shape)
             return (Residual if isinstance(layer, rf.Residual) else nn.Sequential)(children)
+        case rf.Gated():
+            return Gated({key: _rebuild(child, shape) for key, child in layer.children.items()})
         case rf.BatchNorm() | rf.InstanceNorm():
             return getattr(nn, f"{name}{max(len(shape) - 2, 1)}d")(**layer.settings).train(layer.training)
         case rf.Bias() | rf.Scale():

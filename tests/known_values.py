@@ -73,6 +73,8 @@ KNOWN = {
     ),
     "running statistics": (lambda: running([1, 10], [4, 25]), [[5, 0]], [[2, -2]]),
     "residual": (lambda: Residual(Divide(2), Hardtanh()), [1, 8], [1.5, 9]),
+    "gated": (lambda: rf.Gated(Divide(2), Hardtanh()), [0.5, 8], [0.125, 4]),
+    "gated broadcasts": (lambda: rf.Gated(Min(1, keepdims=True), Sequential()), [[1, 8], [-2, 3]], [[1, 8], [4, -6]]),
     "residual of nothing": (Residual, [1, 8], [2, 16]),
     "residual broadcasts": (lambda: Residual(Min(1, keepdims=True)), [[1, 8], [-2, 3]], [[2, 9], [-4, 1]]),
     "identity": (Sequential, [1, NAN], [1, NAN]),

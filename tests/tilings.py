@@ -9,7 +9,7 @@ from rawfuse.plan.schedule import product, tiling
 KINDS = {
     "widest": lambda each: (-each.slices, each.width, each.abreast),
     "narrowest": lambda each: (-each.slices, -each.width, -each.abreast),
-    "middling": lambda each: (-each.slices, -abs(each.width - 96)),
+    "middling": lambda each: (-each.slices, -abs(each.width - 64)),
     "widest, last wave sliced": lambda each: (each.width, each.abreast, each.slices),
     "narrowest, last wave sliced": lambda each: (-each.width, -each.abreast, each.slices),
 }

@@ -6,7 +6,7 @@ import textwrap
 import numpy as np
 
 from rawfuse.checking import check
-from rawfuse.demo.plain_cupy import plain_cupy
+from rawfuse.demo.plain import plain_cupy
 from rawfuse.demo.timing import median_seconds, seconds_per_call
 from rawfuse.demo.workloads import HEADLINE, Workload
 from rawfuse.layers import Layer

@@ -5,7 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rawfuse.layers import BatchNorm, Bias, Divide, GroupNorm, Hardtanh, Layer, Linear, Min, Mish, Sequential, Swish
+from rawfuse.layers import (
+    BatchNorm,
+    Bias,
+    Divide,
+    GroupNorm,
+    Hardtanh,
+    Layer,
+    Linear,
+    Min,
+    Mish,
+    Scale,
+    Sequential,
+    Swish,
+)
 from rawfuse.layers.arrays import Shape
 
 
@@ -18,11 +31,11 @@ class Workload:
     layers: Callable[[], list[Layer]]
 
     def build(self) -> Sequential:
-        """The model, with every Bias standard normal."""
+        """The model, with every Bias and Scale standard normal."""
         model, generator = Sequential(*self.layers()), np.random.default_rng(0)
         for _, layer in model.walk():
-            if isinstance(layer, Bias):
-                layer.bias = generator.standard_normal(layer.shape, np.float32)
+            if isinstance(layer, Bias | Scale):
+                layer.load_state_dict({name: generator.standard_normal(layer.shape, np.float32) for name in layer.held})
         return model
 
 

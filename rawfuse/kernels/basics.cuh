@@ -30,11 +30,12 @@ DEV u32 afresh(u32 value) {
   return value;
 }
 
-// From sm_90 on, a kernel may start while the one before it in the stream still runs, which hides the launch. Every
-// kernel calls this before it touches global memory.
+// From sm_90 on, a kernel may start before the stores of the one before it have landed, which hides some of the launch.
+// Every kernel calls this before it touches global memory. None lets the next start any earlier: that would scatter the
+// product's blocks over the chip, and neighbours could no longer share their reads of L2.
 DEV void follow_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
   if (clock64() == -1) __trap();  // never so, but the compiler may move a read-only load above a wait and not a branch
 #endif
 }

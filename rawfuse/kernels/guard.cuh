@@ -4,6 +4,13 @@
 #include "split.cuh"
 
 constexpr int MOST_SINGLE_REPAIRS = 24;  // beyond this many in a patch, recomputing all of it is faster
+constexpr int PATCHES_ACROSS = PITCH / PATCH_COLS, PATCHES = TILE_ROWS / PATCH_ROWS * PATCHES_ACROSS;
+
+// The outputs of a tile that are to be repaired one by one, in any order.
+struct Singles {
+  int count;
+  u16 outputs[PATCHES * MOST_SINGLE_REPAIRS];
+};
 
 DEV const RowScale* input_scale(const Args& args, const Tile& tile, int r) {
   return reinterpret_cast<const RowScale*>(args.scales) + (tile.row + least(r, tile.rows - 1));
@@ -63,7 +70,7 @@ DEV float times_power_of_two(float value, int exponent) {
 }
 
 // The whole guard, output by output, with a lane for each column. What is lost may also be nothing beside the bias.
-DEV void settle_patch(const Args& args, const Tile& tile, int top, int left, int lane) {
+DEV void settle_patch(const Args& args, const Tile& tile, int top, int left, int lane, Singles& singles) {
   int c = left + lane;
   RowScale w = *weight_scale(args, tile, c);
 #if HAS_BIAS
@@ -84,20 +91,26 @@ DEV void settle_patch(const Args& args, const Tile& tile, int top, int left, int
   __syncwarp();
 
   if (__reduce_add_sync(~0u, __popc(flagged)) > MOST_SINGLE_REPAIRS) return repair_patch(args, tile, top, left, lane);
-  while (u32 lanes = __ballot_sync(~0u, flagged)) {
-    int owner = __ffs(lanes) - 1, i = __ffs(__shfl_sync(~0u, flagged, owner)) - 1;
-    repair_output(args, tile, top + i, left + owner, lane);
-    if (lane == owner) flagged &= flagged - 1;
-  }
+  for (; flagged; flagged &= flagged - 1)
+    singles.outputs[atomicAdd(&singles.count, 1)] = (top + __ffs(flagged) - 1) * PITCH + c;
 }
 
-// Shares out among the tail's warps the patches of the strips that are `wanted`.
+// Shares out among the tail's warps the patches of the strips that are `wanted`, and then the single repairs.
+// The tile's values are visible to every thread afterwards.
 template <class Wanted> DEV void settle_strips(const Args& args, const Tile& tile, int thread, Wanted wanted) {
-  constexpr int ACROSS = PITCH / PATCH_COLS;
+  constexpr int WARPS = TAIL_THREADS / 32;
+  __shared__ Singles singles;
+  if (thread == 0) singles.count = 0;
+  sync_tail();
 #pragma unroll 1
-  for (int patch = thread / 32; patch < TILE_ROWS / PATCH_ROWS * ACROSS; patch += TAIL_THREADS / 32) {
-    int strip = patch / ACROSS, left = patch % ACROSS * PATCH_COLS;
+  for (int patch = thread / 32; patch < PATCHES; patch += WARPS) {
+    int strip = patch / PATCHES_ACROSS, left = patch % PATCHES_ACROSS * PATCH_COLS;
     if (wanted(strip) && strip * PATCH_ROWS < tile.rows && (BRANCHES > 1 || left < tile.cols))
-      settle_patch(args, tile, strip * PATCH_ROWS, left, thread % 32);
+      settle_patch(args, tile, strip * PATCH_ROWS, left, thread % 32, singles);
   }
+  sync_tail();
+#pragma unroll 1
+  for (int at = thread / 32; at < singles.count; at += WARPS)
+    repair_output(args, tile, singles.outputs[at] / PITCH, singles.outputs[at] % PITCH, thread % 32);
+  sync_tail();
 }

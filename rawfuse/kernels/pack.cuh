@@ -23,8 +23,8 @@ DEV float loss_of(Vec<4> values, float scale) {
   float loss = 0;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    if (values[i] != 0 && fabsf(v[i]) < 0x1p-14f) loss += fmaxf(fabsf(miss[i]), 0x1p-33f);
-    else if (fabsf(miss[i]) > SPLIT_ERROR * fabsf(v[i])) loss += fabsf(miss[i]);
+    bool subnormal = (values[i] != 0) & (fabsf(v[i]) < 0x1p-14f), inexact = fabsf(miss[i]) > SPLIT_ERROR * fabsf(v[i]);
+    loss += subnormal | inexact ? fmaxf(fabsf(miss[i]), 0x1p-33f) : 0;
   }
   return loss;
 }

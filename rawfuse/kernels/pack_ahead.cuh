@@ -12,12 +12,17 @@ DEV Index* progress(const Args& args) { return reinterpret_cast<Index*>(args.pro
 // What ordinary stores wrote is then seen by TMA.
 DEV void order_before_tma() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
 
-// By a whole warp. Returns once every row that the tasks up to `number` need has been claimed.
-// `row` is the first that this warp does not know to be.
-DEV void pack_ahead(const Args& args, Index number, Index& row, int lane) {
-  constexpr int CLAIM = 32 / PACK_TEAM;
+// Of the tasks up to `number`.
+DEV Index rows_needed(const Args& args, Index number) {
   Index bands = number < args.whole_tasks ? number / args.panels_a_band + 1 : args.panels_down;
-  Index needed = least<u64>(u64(bands) * BAND * TASK_ROWS, args.rows);
+  return least<u64>(u64(bands) * BAND * TASK_ROWS, args.rows);
+}
+
+// By a whole warp, during task `number` of a block that takes every `step`th. `row` is the first that the warp does not
+// know to be claimed. It covers the next two tasks, and makes one claim for later ones, to spread the work.
+DEV void pack_ahead(const Args& args, Index number, Index step, Index& row, int lane) {
+  constexpr int CLAIM = 32 / PACK_TEAM;
+  Index needed = max(rows_needed(args, number + 2 * step), least(row + 1, rows_needed(args, number + 4 * step)));
   for (; row < needed; row += CLAIM) {
     if (lane == 0) row = args.first_rows + atomicAdd(progress(args), CLAIM);
     row = __shfl_sync(~0u, row, 0);

@@ -22,18 +22,31 @@ struct alignas(1024) Shared {
   float tile[TILE_ROWS * PITCH];
   Stages stages;
   Barrier tile_filled, tile_drained;
+  Index first_task;
   bool settled[MMA_THREADS / 32];
 };
 static_assert(sizeof(Shared) == SHARED_BYTES);
 
-DEV Index first_task() { return blockIdx.x / ABREAST; }
 DEV Index task_step() { return gridDim.x / ABREAST; }
 
-DEV void copy_operands(Stages& stages, const Args& args) {
+// By a whole warp. Clusters that are close on the chip take neighbouring tasks (runtime/placement.py).
+DEV Index first_task(const Args& args) {
+#if ABREAST > 1
+  const u32* order = reinterpret_cast<const u32*>(args.pair_order);
+  u32 earlier = 0;
+#pragma unroll 3
+  for (u32 at = threadIdx.x % 32; at < task_step(); at += 32) earlier += order[at] < order[blockIdx.x / ABREAST];
+  return __reduce_add_sync(~0u, earlier);
+#else
+  return blockIdx.x;
+#endif
+}
+
+DEV void copy_operands(Stages& stages, const Args& args, Index number) {
   constexpr int SHARE = TASK_ROWS / ABREAST;
   int own_rows = blockIdx.x % ABREAST * SHARE;
   Ring ring;
-  for (Index number = first_task(); number < args.tasks; number += task_step()) {
+  for (; number < args.tasks; number += task_step()) {
     Task task = Task::at(args, number);
 #if SCALED
     await_packing(args, task.corner.row);
@@ -67,31 +80,33 @@ template <class Use> DEV void with_tile(const Tile& tile, float (&sums)[SUMS], U
   }
 }
 
-DEV void multiply_tiles(Shared& shared, const Args& args) {
+DEV void multiply_tiles(Shared& shared, const Args& args, Index number) {
   int warp = uniform(threadIdx.x / 32), warpgroup = warp / 4;
   Ring ring;
   u32 tile_parity = 0;
   float sums[SUMS];
   begin_turns(warpgroup);
-  for (Index number = first_task(); number < args.tasks; number += task_step(), tile_parity ^= 1) {
-    Task task = Task::at(args, number);
-    Tile tile = Tile::at(shared.tile, args, task.corner.row, least(task.corner.col, args.cols - 1));
+  for (; number < args.tasks; number += task_step(), tile_parity ^= 1) {
 #if SCALED
-    int lane = threadIdx.x % 32;
+    auto place = [&] {  // worked out twice, since the sums leave no registers to keep it in
+      Corner corner = Task::at(args, afresh(number)).corner;
+      return Tile::at(shared.tile, args, corner.row, least(corner.col, args.cols - 1));
+    };
     shared.stages.filled[ring.at].wait(ring.parity);  // so the rows have been packed
-    prefetch_scales(args, tile, warp * 16, lane);
+    prefetch_scales(args, place(), warp * 16, afresh(threadIdx.x) % 32);
 #endif
-    for (int done = 0; done < task.blocks; done += STAGES_PER_FLUSH) {
-      multiply_stages(sums, shared.stages, ring, warpgroup, least(task.blocks - done, STAGES_PER_FLUSH));
-      if (done > 0) with_tile(tile, sums, [](float& a, float& b, Vec<2> earlier) { a += earlier[0], b += earlier[1]; });
+    for (int done = 0, blocks = Task::at(args, number).blocks; done < blocks; done += STAGES_PER_FLUSH) {
+      multiply_stages(sums, shared.stages, ring, warpgroup, least(blocks - done, STAGES_PER_FLUSH));
+      if (done > 0)
+        with_tile({shared.tile}, sums, [](float& a, float& b, Vec<2> so_far) { a += so_far[0], b += so_far[1]; });
 #if SCALED
-      bool last = done + STAGES_PER_FLUSH >= task.blocks;
-      bool settled = last && !task.sliced && settle_in_registers(args, tile, warp * 16, lane, sums);
+      bool complete = done + STAGES_PER_FLUSH >= blocks && number < args.whole_tasks;
+      bool settled = complete && settle_in_registers(args, place(), warp * 16, afresh(threadIdx.x) % 32, sums);
 #endif
       if (done == 0) shared.tile_drained.wait(tile_parity ^ 1);
-      with_tile(tile, sums, [](float a, float b, Vec<2>& place) { place = {a, b}; });
+      with_tile({shared.tile}, sums, [](float a, float b, Vec<2>& place) { place = {a, b}; });
 #if SCALED
-      if (lane == 0) shared.settled[warp] = settled;
+      if (elect_one()) shared.settled[warp] = settled;
 #endif
     }
     shared.tile_filled.arrive();
@@ -105,14 +120,14 @@ DEV void store_slice(float* sums, const Tile& tile, int thread) {
     store(sums + at, tile.vector<4>(at / PITCH, at % PITCH));
 }
 
-DEV void finish_tiles(Shared& shared, const Args& args, int thread) {
+DEV void finish_tiles(Shared& shared, const Args& args, Index number, int thread) {
   u32 tile_parity = 0;
 #if SCALED
   Index unclaimed = args.first_rows;
 #endif
-  for (Index number = first_task(); number < args.tasks; number += task_step(), tile_parity ^= 1) {
+  for (; number < args.tasks; number += task_step(), tile_parity ^= 1) {
 #if SCALED
-    pack_ahead(args, number + 2 * task_step(), unclaimed, afresh(thread) % 32);
+    pack_ahead(args, number, task_step(), unclaimed, afresh(thread) % 32);
 #endif
     thread = afresh(thread);  // or what each phase derives from it would stay in registers through all the others
     Task task = Task::at(args, number);
@@ -123,10 +138,8 @@ DEV void finish_tiles(Shared& shared, const Args& args, int thread) {
       store_slice(args.sums + slot * (TILE_ROWS * PITCH), tile, thread);
     } else if (tile.col < args.cols) {
 #if SCALED
-      if (!__all_sync(~0u, shared.settled[thread % 8])) {
+      if (!__all_sync(~0u, shared.settled[thread % 8]))
         settle_strips(args, tile, thread, [&](int strip) { return !shared.settled[strip]; });
-        sync_tail();
-      }
 #endif
       run_tail(args, tile, thread);
     }
@@ -134,8 +147,7 @@ DEV void finish_tiles(Shared& shared, const Args& args, int thread) {
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(ABREAST)
-product(const __grid_constant__ Args args) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTERS product(const __grid_constant__ Args args) {
   extern __shared__ Shared shared_memory[];
   Shared& shared = shared_memory[0];
   if (threadIdx.x == 0) {
@@ -145,16 +157,17 @@ product(const __grid_constant__ Args args) {
     publish_barriers();
     prefetch_map(args.input_map), prefetch_map(args.weight_map);
   }
+  if (threadIdx.x < 32) shared.first_task = first_task(args);
   ABREAST > 1 ? sync_cluster() : __syncthreads();
   follow_earlier_kernels();
 
   if (threadIdx.x < MMA_THREADS) {
     grow_registers<144>();
-    multiply_tiles(shared, args);
+    multiply_tiles(shared, args, shared.first_task);
   } else {
     shrink_registers<112>();
     int thread = threadIdx.x - MMA_THREADS;
-    if (uniform(thread) < TAIL_THREADS) finish_tiles(shared, args, thread);
-    else if (elect_one()) copy_operands(shared.stages, args);
+    if (uniform(thread) < TAIL_THREADS) finish_tiles(shared, args, shared.first_task, thread);
+    else if (elect_one()) copy_operands(shared.stages, args, shared.first_task);
   }
 }

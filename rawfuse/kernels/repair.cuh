@@ -41,7 +41,7 @@ DEV void repair_output(const Args& args, const Tile& tile, int r, int c, int lan
 // A small matrix product on the float64 tensor cores. The order of K is free, so each lane loads neighbours.
 DEV void repair_patch(const Args& args, const Tile& tile, int top, int left, int lane) {
   constexpr int UNROLL = ceil_div(REPAIR_QUADS, 4);
-  auto row = [&](int r) { return tile.row + least(top + r + lane / 4, tile.rows - 1); };
+  auto row = [&](int r) { return tile.row + least<int>(afresh(top + r + lane / 4), tile.rows - 1); };
   double sums[PATCH_COLS / 8][4] = {};
 #pragma unroll UNROLL
   for (Index done = 0; done < args.depth; done += 16) {

@@ -23,14 +23,6 @@ template <int V> DEV Vec<V> operand(const Args& args, bool is_few, Index row, In
 
 constexpr int WARPS = THREADS / 32, OUTPUTS = EACH * FEW, STEP = Sums::LANES_DEEP * VECTOR, RUN = BATCH * STEP;
 
-#if LOOK_AHEAD
-// A warp with much to multiply is one of few, and would wait on memory. So each lane asks L2 for a line of a later run.
-DEV void prefetch_run(const Args& args, Index many, Index k, Index end) {
-  Index row = least<Index>(many + threadIdx.x % EACH, (FEW_INPUTS ? args.cols : args.rows) - 1);
-  if (k < end) asm volatile("prefetch.global.L2 [%0];" ::"l"(many_at(args, row, k)));
-}
-#endif
-
 // Adds one warp's runs of [k, end) to its totals. Those are float64, so that long sums stay exact.
 DEV void multiply(const Args& args, double* totals, Index few, Index many, Index k, Index end) {
   Index own = threadIdx.x % Sums::LANES_DEEP * VECTOR;
@@ -38,14 +30,10 @@ DEV void multiply(const Args& args, double* totals, Index few, Index many, Index
     Sums sums = {};
     Index stop = k + Sums::MOST_RUNS * DEEP * RUN;
 #pragma unroll 1
-    for (; k < stop && k + RUN <= end; k += DEEP * RUN) {
-#if LOOK_AHEAD
-      prefetch_run(args, many, k + LOOK_AHEAD * DEEP * RUN, end);
-#endif
+    for (; k < stop && k + RUN <= end; k += DEEP * RUN)
       sums.add<BATCH>([&](bool is_few, Index row, int step) {
         return operand<VECTOR>(args, is_few, (is_few ? few : many) + row, k + own + step * STEP);
       });
-    }
     // The run that K ends in goes value by value.
 #pragma unroll 1
     for (; k < stop && k < end; k += STEP)

@@ -47,10 +47,10 @@ extern "C" __global__ void __launch_bounds__(TAIL_THREADS) tail(const __grid_con
 #endif
 #pragma unroll
   for (int i = 0; i < VECTORS; ++i) tile.vector<V>(r(i), c(i)) = held[i];
-  sync_tail();
 
 #if SCALED
   settle_strips(args, tile, threadIdx.x, [](int) { return true; });
+#else
   sync_tail();
 #endif
   run_tail(args, tile, threadIdx.x);

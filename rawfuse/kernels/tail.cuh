@@ -7,8 +7,6 @@
 
 constexpr int SHRINK = WINDOW ? WINDOW : 1;
 
-DEV void sync_tail() { asm volatile("bar.sync 1, %0;" ::"n"(TAIL_THREADS) : "memory"); }
-
 // One thread's reduction of `length` values of the tile, from (r, c) along a row or down a column.
 template <class Reduction, bool ALONG_ROW, int V>
 DEV auto reduce_line(const Tile& tile, int r, int c, int length, Index position) {

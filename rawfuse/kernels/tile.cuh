@@ -4,6 +4,9 @@
 constexpr int BRANCH_COLS = ceil_div(TILE_COLS, 8) * 8, SUM_COLS = BRANCHES * BRANCH_COLS;
 constexpr int PITCH = ceil_div(SUM_COLS, 32) * 32;
 
+// Among the threads that finish a tile.
+DEV void sync_tail() { asm volatile("bar.sync 1, %0;" ::"n"(TAIL_THREADS) : "memory"); }
+
 struct Tile {
   Real* values;
   Index row, col;  // of its corner in the result

@@ -97,7 +97,7 @@ class Kernel:
         """Whether indices need 64 bits. 32 leave the top bit clear, for fast division and for overshooting loops."""
         sizes = [argument for argument in self.arguments.values() if isinstance(argument, int)]
         sizes += [max(function.frame.view.rows, function.frame.view.cols) for function in self.functions.values()]
-        return max([*sizes, *(tensor.reach for tensor in self.tensors())]) >= 2**31
+        return max([*sizes, *(tensor.reach for tensor in self.tensors())], default=0) >= 2**31
 
 
 @dataclass(frozen=True)

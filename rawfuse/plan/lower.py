@@ -103,7 +103,11 @@ def _lower_run(run: _Run, fuser: Fuser) -> None:
 
 def _lower_fork(layer: Residual | Gated, path: str, fuser: Fuser) -> None:
     """One side becomes an operand at the end of the other. It is stored, unless it can be computed there."""
-    origin, result, (operator, first, second) = _origin(layer, path), layer.output_shape(fuser.shape), _sides(layer, path)
+    origin, result, (operator, first, second) = (
+        _origin(layer, path),
+        layer.output_shape(fuser.shape),
+        _sides(layer, path),
+    )
     start = fuser.keep(f"{origin} needs its input again later")
     for cheap, main in ((first, second), (second, first)):
         if (chain := _as_pointwise(cheap, start.shape, fuser.element)) is not None and can_repeat(chain):

@@ -52,7 +52,12 @@ class Positions:
     """No memory: each value is its own offset."""
 
 
-Buffer: TypeAlias = Port | Scratch | Stored | Positions
+@dataclass(frozen=True)
+class PairOrder:
+    """The device's table of which clusters are close on the chip."""
+
+
+Buffer: TypeAlias = Port | Scratch | Stored | Positions | PairOrder
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Self
 from rawfuse.plan.addressing import Frame, View
 from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Argument, Fill, Kernel, Launch, TensorMap, reading
-from rawfuse.plan.memory import Address, Buffer, Tensor, Port
+from rawfuse.plan.memory import Address, Buffer, Port, Tensor
 from rawfuse.plan.steps import Pending, Product
 from rawfuse.plan.tiles import QUAD, block_for, ceil_div, power_of_two, round_up, vector_width
 
@@ -96,7 +96,11 @@ class Packing:
         quads = self.form.padded_depth // QUAD
         team = min(max(power_of_two(ceil_div(quads, quads_each)), self.form.block_depth // QUAD), largest)
         each = ceil_div(quads, team)
-        return {"PACK_TEAM": team, "PACK_QUADS": ceil_div(each, ceil_div(each, quads_each)), "PACK_FITS": each <= quads_each}
+        return {
+            "PACK_TEAM": team,
+            "PACK_QUADS": ceil_div(each, ceil_div(each, quads_each)),
+            "PACK_FITS": each <= quads_each,
+        }
 
     def pack(self, pending: Pending, rows: int, buffer: Buffer, factors: Address) -> Kernel:
         """Packs at least the first `rows`, as an input."""

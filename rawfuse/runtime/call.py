@@ -12,11 +12,12 @@ from rawfuse.layers.base import Layer
 from rawfuse.layers.parameter import Statistic
 from rawfuse.plan import plan
 from rawfuse.plan.elements import VECTOR_BYTES
-from rawfuse.plan.memory import Stored
+from rawfuse.plan.memory import PairOrder, Stored
 from rawfuse.runtime import gpu
 from rawfuse.runtime.copies import device_copy
 from rawfuse.runtime.executable import Executable, keep_if_capturing
 from rawfuse.runtime.layout import Output, input_tensor
+from rawfuse.runtime.placement import pair_order
 
 _MOST_CALLS_KEPT = 256  # for each model
 
@@ -97,7 +98,10 @@ def _prepared(model: Layer, x: DeviceArray, device: int, tf32: bool) -> _Call:
 
 def _prepare(model: Layer, x: DeviceArray, device: int, tf32: bool) -> _Call:
     planned = plan(model, input_tensor(model, x), gpu.device_target(device), tf32)
-    buffers = (buffer for launch in planned.program.launches for buffer in launch.buffers())
+    buffers = [buffer for launch in planned.program.launches for buffer in launch.buffers()]
     stored = {buffer: device_copy(buffer) for buffer in buffers if isinstance(buffer, Stored)}
+    tables = {buffer: pair_order(device) for buffer in buffers if isinstance(buffer, PairOrder)}
     statistics = [(each.parameter, each.parameter.live) for each in stored if isinstance(each.parameter, Statistic)]
-    return _Call(Output(planned.output), Executable(planned.program, stored), statistics)
+    return _Call(
+        Output(planned.output), Executable(planned.program, dict([*stored.items(), *tables.items()])), statistics
+    )

@@ -9,7 +9,7 @@ import cupy as cp
 from rawfuse.kernels import assemble
 from rawfuse.layers.arrays import DeviceArray
 from rawfuse.plan.launches import Fill, Gemm, Kernel, Launch
-from rawfuse.plan.memory import Address, Port, Scratch, Stored
+from rawfuse.plan.memory import Address, Buffer, Port, Scratch
 from rawfuse.plan.program import Program
 from rawfuse.runtime import cublas, tensor_maps
 from rawfuse.runtime.launcher import Launcher, Parameters
@@ -30,9 +30,9 @@ def keep_if_capturing(stream: Any, *things: object) -> bool:
 
 
 class Executable:
-    """Build and call it with its device current. `stored` has the device copy of each parameter that it reads."""
+    """Build and call it with its device current. `stored` has the buffers that outlive a call."""
 
-    def __init__(self, program: Program, stored: Mapping[Stored, DeviceArray]) -> None:
+    def __init__(self, program: Program, stored: Mapping[Buffer, DeviceArray]) -> None:
         self._offsets, self._stored, self._scratch_bytes = program.offsets, stored, program.scratch_bytes
         self._launchers = [self._bind(launch) for launch in program.launches]
 
@@ -52,7 +52,6 @@ class Executable:
             return buffer.value, address.offset
         if isinstance(buffer, Scratch):
             return _SCRATCH, self._offsets[buffer] + address.offset
-        assert isinstance(buffer, Stored)
         return _ZERO, self._stored[buffer].data.ptr + address.offset
 
     def _bind(self, launch: Launch) -> _Bound:

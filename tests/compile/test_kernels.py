@@ -8,9 +8,11 @@ from rawfuse.demo.workloads import HEADLINE
 from rawfuse.plan import plan, typical_target
 from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Kernel
-from rawfuse.plan.packing import Packing
+from rawfuse.plan.memory import Address, Port, Tensor
+from rawfuse.plan.packing import Form, Packing
+from rawfuse.plan.schedule.hopper import launched_like_product
 from rawfuse.runtime.layout import input_tensor
-from tests import models
+from tests import models, tilings
 from tests.compile.nvrtc import build
 from tests.drawing import draw_case
 from tests.functions import ACTIVATIONS, FUNCTIONS
@@ -41,6 +43,12 @@ def test_headline(workload, arch):
 @pytest.mark.parametrize("name", models.MODELS)
 def test_model(name, arch):
     assert_builds(plan(models.build(name)[0], models.source(name), typical_target(arch)).kernels, arch)
+
+
+@pytest.mark.parametrize("name", models.PRODUCTS)
+def test_model_that_is_not_streamed(monkeypatch, name):
+    tilings.force(monkeypatch, "widest")
+    assert_builds(plan(models.build(name)[0], models.source(name), typical_target("sm_90a")).kernels, "sm_90a")
 
 
 @pytest.mark.parametrize("number", range(len(models.MODELS)))
@@ -74,8 +82,22 @@ def test_64_bit_indices(arch):
     assert_builds(kernels, arch)
 
 
-@pytest.mark.parametrize("element", [Element.float32, Element.bfloat16])
-def test_weight_packing(element):
-    assert_builds(
-        [launch for launch in Packing(100, 999).pack_weights(element) if isinstance(launch, Kernel)], "sm_90a"
-    )
+@pytest.mark.parametrize("halves", [1, 2])
+def test_weight_packing(halves):
+    launches = Packing(100, Form(999, halves)).pack_weights()
+    assert_builds([launch for launch in launches if isinstance(launch, Kernel)], "sm_90a")
+
+
+@pytest.mark.parametrize("abreast", [1, 2])
+def test_placement_probe(abreast):
+    kernel = launched_like_product("locate", 1, abreast, 0).extended({}, {"places": Address(Port.OUTPUT)})
+    assert_builds([kernel], "sm_90a")
+
+
+@pytest.mark.parametrize("kind", tilings.KINDS)
+@pytest.mark.parametrize("name", tilings.TAILS)
+def test_every_tiling_in_every_precision(monkeypatch, name, kind):
+    tilings.force(monkeypatch, kind)
+    model, target = rf.Sequential(*tilings.TAILS[name]()), typical_target("sm_90a")
+    for element, tf32 in [(Element.float32, False), (Element.float32, True), (Element.bfloat16, False)]:
+        assert_builds(plan(model, Tensor.dense(Port.INPUT, tilings.SHAPE, element), target, tf32).kernels, "sm_90a")

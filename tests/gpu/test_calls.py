@@ -66,7 +66,10 @@ def test_either_weight_of_a_gated_pair_can_be_replaced_and_the_old_pair_is_freed
 
 
 def test_kernels_that_overlap_still_see_each_others_results(cp):
-    model, x = rf.Sequential(*[rf.Linear(256, 256), rf.LayerNorm(256)] * 2, rf.BatchNorm(256)), cp.asarray(normal(300, 256))
+    model, x = (
+        rf.Sequential(*[rf.Linear(256, 256), rf.LayerNorm(256)] * 2, rf.BatchNorm(256)),
+        cp.asarray(normal(300, 256)),
+    )
 
     def iterate(wait):
         y = x

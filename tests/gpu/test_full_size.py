@@ -33,7 +33,9 @@ def test_more_than_2_to_the_32_values(cp, needs_memory, layers):
     model, x = randomised(rf.Sequential(*layers())), cp.empty((2**19 + 3, 8, 1024), np.float32)
     x[:] = 0
     x[-8:] = cp.random.default_rng(0).random((8, 8, 1024), np.float32)
-    cp.testing.assert_array_equal(model(x)[-8:], model(x[-8:].copy()))
+    # A product of few rows adds in another order.
+    tolerance = 1e-6 if isinstance(model.children["0"], rf.Linear) else 0
+    cp.testing.assert_allclose(model(x)[-8:], model(x[-8:].copy()), rtol=tolerance, atol=tolerance)
 
 
 def test_one_group_of_more_than_2_to_the_32_values(cp, needs_memory):

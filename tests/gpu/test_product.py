@@ -1,4 +1,4 @@
-"""The product's promise: each output within a bound times (Σ|x||w| + |b|), whatever the scales, and IEEE's non-finites."""
+"""The product's promise: each output within a share of Σ|x||w| + |b|, whatever the scales, and IEEE's non-finites."""
 
 import itertools
 import os
@@ -22,7 +22,7 @@ def powers_of_ten(spread, *shape, seed):
 def assert_within_bound(x, weight, bias=None):
     x, weight = np.asarray(x, np.float32), np.asarray(weight, np.float32)
     model = linear(weight, bias)
-    sizes = (np.abs(x).astype(float) @ np.abs(weight).T + (0 if bias is None else np.abs(bias)))
+    sizes = np.abs(x).astype(float) @ np.abs(weight).T + (0 if bias is None else np.abs(bias))
     exact = model.reference(x)
     # On the native path, the first rows alone are streamed.
     for rows, (precision, bound) in itertools.product((len(x), 16, 3), BOUNDS.items()):

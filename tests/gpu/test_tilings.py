@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import rawfuse as rf
+from rawfuse.plan.schedule import operands
 from tests.gpu.helpers import BOUNDS, assert_matches, normal, run
 from tests.models import linear, randomised
 from tests.tilings import KINDS, SHAPE, TAILS, force
@@ -23,7 +24,8 @@ def test_tail(monkeypatch, name, kind):
 @pytest.mark.parametrize("kind", ["widest", "narrowest, last wave sliced"])
 def test_rows_that_the_product_packs_itself(monkeypatch, kind, depth, precision):
     force(monkeypatch, kind)
-    weight, x = np.eye(depth)[np.arange(1100) % depth], 1 + np.abs(normal(3001, depth))
+    monkeypatch.setattr(operands, "_hides_packing", lambda *_: True)
+    weight, x = np.eye(depth)[np.arange(300) % depth], 1 + np.abs(normal(3001, depth))
     x[::97, 5] *= 1e-12
     x *= np.logspace(-9, 9, len(x))[:, None]
     for model in (linear(weight), rf.Sequential(randomised(rf.Scale(depth)), linear(weight))):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rawfuse as rf
-from rawfuse.checking import judge
+from rawfuse.checking import TOLERANCES, judge
 from rawfuse.layers.sampling import choose_sample
 from tests.models import build
 
@@ -25,21 +25,25 @@ INF, NAN = np.inf, np.nan
     ],
 )
 def test_verdict(y, reference, mismatches):
-    report = judge(np.array(y, np.float32), np.array(reference, np.float64), np.dtype(np.float32))
+    report = judge(np.array(y, np.float32), np.array(reference, np.float64), np.dtype(np.float32), 1e-4)
     assert (report.mismatches, bool(report), "MISMATCH" in str(report)) == (mismatches, not mismatches, mismatches > 0)
 
 
 def test_each_dtype_has_its_own_tolerance():
     dtypes = [np.float64, np.float32, np.float16]
     verdicts = [
-        [bool(judge(np.array([y], each), np.ones(1), np.dtype(each))) for each in dtypes]
+        [
+            bool(judge(np.array([y], each), np.ones(1), np.dtype(each), TOLERANCES[np.dtype(each).name]))
+            for each in dtypes
+        ]
         for y in (1 + 1e-6, 1.002, 1.02)
     ]
     assert verdicts == [[False, True, True], [False, False, True], [False, False, False]]
 
 
 def test_error_is_relative_over_the_finite_values():
-    assert judge(np.float32([3, 4.5, NAN]), np.array([3, 4, NAN]), np.dtype(np.float32)).error == pytest.approx(0.1)
+    report = judge(np.float32([3, 4.5, NAN]), np.array([3, 4, NAN]), np.dtype(np.float32), 1e-4)
+    assert report.error == pytest.approx(0.1)
 
 
 @pytest.mark.parametrize(
@@ -48,6 +52,7 @@ def test_error_is_relative_over_the_finite_values():
         ("grown minimum", 0),
         ("sequence", 0),
         ("skip round two", 0),
+        ("gated odd pair", 1),
         ("running statistics", 0),
         ("odd pointwise", 0),
         ("batch of images", 1),

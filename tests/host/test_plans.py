@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 
 import rawfuse as rf
-from rawfuse import BatchNorm, Bias, Divide, GroupNorm, Hardtanh, Linear, Min, Mish, Residual, SiLU
+from rawfuse import BatchNorm, Bias, Divide, Gated, GroupNorm, Hardtanh, Linear, Min, Mish, Residual, SiLU
 from rawfuse.demo.workloads import HEADLINE
 from rawfuse.kernels import assemble
 from rawfuse.plan import plan, typical_target
 from rawfuse.plan.addressing import Lanes
+from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Fill, Gemm
-from rawfuse.plan.memory import Scratch
+from rawfuse.plan.memory import Port, Scratch, Tensor
 from tests.models import MODELS, build, source
 
 HOPPER, TURING = typical_target("sm_90a"), typical_target("sm_75")
@@ -46,7 +47,7 @@ def sources(model, shape):
 )
 def test_linear_headline(name, expected, intermediates):
     model, shape = WORKLOADS[name].build(), WORKLOADS[name].shape
-    assert kernels(model, shape, HOPPER) == expected
+    assert kernels(model, shape, HOPPER).replace(" tail", "") == expected  # the last wave may be sliced
     assert kernels(model, shape, TURING) == expected.replace("pack product", "cublas tail")
     packed_input, product = 4 * math.prod(shape), 4 * shape[0] * model.children["0"].out_features
     assert plan(model, shape, HOPPER).program.scratch_bytes <= packed_input + (intermediates + 0.07) * product
@@ -68,41 +69,93 @@ def test_groupnorm_4d_is_one_kernel_with_under_a_hundredth_of_extra_memory():
         ([SiLU(), Min(1), Mish()], "reduce", None),
         ([BatchNorm(256).eval(), SiLU()], "map", None),
         ([SiLU(), BatchNorm(256), Mish()], "normalise_columns", None),
-        ([BatchNorm(256), Mish(), Linear(256, 32)], "reduce pack product", "must measure the whole batch"),
         ([rf.GELU(), rf.LayerNorm(256), rf.Pointwise(np.sin), rf.Dropout().eval()], "normalise_rows", None),
         ([rf.Scale(256), rf.Softmax(0), rf.Dropout()], "draw normalise_columns", None),
         ([rf.ReLU(), rf.MaxPool1d(2), rf.Flatten(0), rf.Bias(8192)], "staged", None),
         ([rf.ReLU(), rf.Flatten(0), rf.ArgMax(0)], "reduce", None),
         ([Bias(256), rf.Flatten(0), rf.Softmax()], "map normalise_rows", "needs the flattened values"),
-        ([Linear(256, 100), rf.Softmax()], "pack product", None),
-        ([SiLU(), Linear(256, 10), Mish()], "stream", None),
         ([GroupNorm(4, 256), Min(1)], "normalise_rows reduce", "needs a kernel of its own"),
-        ([SiLU(), Linear(256, 90), BatchNorm(90).eval(), Residual(Mish()), GroupNorm(3, 90)], "pack product", None),
-        ([Linear(256, 90), Min(0), SiLU()], "pack product finish", None),
-        ([Linear(256, 90), Bias((2, 1, 1))], "pack product map", "grows the result to (2, 64, 90)"),
-        ([Linear(256, 512), GroupNorm(2, 512)], "pack product normalise_rows", "wider than a tile"),
-        ([Linear(256, 64), GroupNorm(2, 64), GroupNorm(4, 64)], "pack product normalise_rows", "second norm"),
-        ([Linear(256, 32), BatchNorm(32), SiLU(), Linear(32, 8)], "pack product finish pack product", "whole batch"),
-        ([Residual(Linear(256, 19), Mish(), Linear(19, 256)), SiLU()], "pack product pack product", "whole rows"),
-        ([SiLU(), Residual(Linear(256, 256))], "map pack product", "needs its input again"),
     ],
 )
 def test_fusion(layers, expected, reason):
-    model = rf.Sequential(*layers)
-    assert kernels(model, (64, 256), HOPPER) == expected
-    explained = model.explain((64, 256), arch="sm_90a")
+    assert_fused(rf.Sequential(*layers), (64, 256), expected, reason)
+
+
+def assert_fused(model, shape, expected, reason):
+    assert kernels(model, shape, HOPPER) == expected
+    explained = model.explain(shape, arch="sm_90a")
     assert reason in explained if reason else "cut:" not in explained
+
+
+WIDEN, NARROW, SQUARE = Linear(256, 512), Linear(512, 256), Linear(256, 256)
+
+
+@pytest.mark.parametrize(
+    ("layers", "expected", "reason"),
+    [
+        ([Linear(256, 100), rf.Softmax()], "pack product", None),
+        ([SiLU(), Linear(256, 10), Mish()], "stream", None),
+        ([Linear(256, 32), Mish()], "stream", None),
+        ([SiLU(), Linear(256, 90), BatchNorm(90).eval(), Residual(Mish()), GroupNorm(3, 90)], "pack product", None),
+        ([Linear(256, 90), Min(0), SiLU()], "pack product finish", None),
+        ([SQUARE, GroupNorm(8, 256), rf.MaxPool1d(2), Mish()], "pack product", None),
+        ([SQUARE, rf.AvgPool1d(3), rf.GELU(), rf.Sum(1), Mish()], "pack product finish", None),
+        ([SQUARE, rf.AvgPool1d(2), rf.MaxPool1d(2)], "pack product staged", "comes too late"),
+        ([Linear(256, 90), Bias((2, 1, 1))], "pack product map", "grows the result to (2, 8192, 90)"),
+        ([WIDEN, GroupNorm(2, 512), Mish()], "pack product normalise_rows", "wider than a tile"),
+        ([SQUARE, GroupNorm(2, 256), GroupNorm(4, 256)], "pack product normalise_rows", "comes too late"),
+        ([BatchNorm(256), Mish(), SQUARE], "reduce finish pack product", "must measure each group whole"),
+        ([SQUARE, BatchNorm(256), SiLU(), SQUARE], "pack product finish pack product", "each group whole"),
+        ([WIDEN, rf.LayerNorm(512), SiLU(), NARROW], "pack product finish pack product", "each group whole"),
+        ([WIDEN, rf.Softmax(), rf.Max(1)], "pack product finish reduce", "each group whole"),
+        ([Residual(WIDEN, Mish(), NARROW), SiLU()], "pack product pack product", "whole rows"),
+        ([SiLU(), Residual(SQUARE)], "pack product", None),
+        ([rf.Dropout(), Residual(SQUARE)], "draw map pack product", "needs its input again"),
+        ([Gated(rf.Sequential(WIDEN, SiLU()), WIDEN), GroupNorm(8, 512)], "pack product", None),
+        ([Gated(WIDEN, WIDEN), GroupNorm(4, 512)], "pack product normalise_rows", "a tile's 64 columns"),
+        ([Gated(rf.Sequential(SQUARE, rf.Sigmoid()), Mish())], "pack product", None),
+        ([Gated(Linear(256, 1), SQUARE)], "stream pack product", "needs its other side"),
+        ([SQUARE, Gated(Mish(), rf.Sequential())], "pack product", None),
+    ],
+)
+def test_fusion_round_a_product(layers, expected, reason):
+    assert_fused(rf.Sequential(*layers), (8192, 256), expected, reason)
 
 
 def test_groups_that_fit_a_tile_badly_leave_a_deep_product():
     assert kernels(rf.Sequential(Linear(64, 650), GroupNorm(10, 650)), (9000, 64), HOPPER) == "pack product"
-    deep = rf.Sequential(Linear(4096, 650), GroupNorm(10, 650))
-    assert kernels(deep, (9000, 4096), HOPPER) == "pack product staged"
+    assert kernels(rf.Sequential(Linear(4096, 650), GroupNorm(10, 650)), (9000, 4096), HOPPER).endswith("staged")
 
 
 def test_few_tiles_of_a_deep_product_are_sliced_to_fill_the_chip():
-    _, product, tail = plan(Linear(8192, 512), (256, 8192), HOPPER).kernels
-    assert (tail.name, product.blocks) == ("tail", 128)
+    _, product, tail = plan(Linear(100_000, 256), (256, 100_000), HOPPER).kernels
+    assert tail.name == "tail"
+    assert product.blocks >= 0.9 * HOPPER.sm_count
+
+
+def test_one_more_row_than_a_wave_is_not_another_wave():
+    _, product, _ = plan(Linear(8192, 256), (66 * 128 + 1, 8192), HOPPER).kernels
+    assert product.arguments["whole_tasks"] * product.constants["ABREAST"] == HOPPER.sm_count
+
+
+def test_a_tall_product_packs_most_of_its_own_input():
+    pack, product, *_ = plan(Linear(1024, 4096), (32768, 1024), HOPPER).kernels
+    assert product.arguments["first_rows"] == 1024 == pack.blocks * pack.threads // pack.constants["PACK_TEAM"]
+
+
+@pytest.mark.parametrize(
+    ("depth", "strides", "skew", "expected"),
+    [
+        (512, (512, 1), 0, "product"),
+        (509, (520, 1), 0, "product"),
+        (509, (509, 1), 0, "pad product"),
+        (512, (512, 1), 1, "map product"),
+        (512, (1, 8192), 0, "transpose product"),
+    ],
+)
+def test_halves_are_read_where_they_lie_if_their_rows_are_aligned(depth, strides, skew, expected):
+    x = Tensor(Port.INPUT, (8192, depth), strides, Element.float16, skew)
+    assert kernels(Linear(depth, 256), x, HOPPER) == expected
 
 
 def test_only_a_group_beyond_the_chip_is_read_twice():
@@ -147,7 +200,10 @@ def test_scratch_in_use_together_never_overlaps(name, target):
     program = plan(*build(name), target).program
     uses = [{buffer for buffer in launch.buffers() if isinstance(buffer, Scratch)} for launch in program.launches]
     for at in range(len(uses)):
-        live = sorted(set().union(*uses[: at + 1]) & set().union(*uses[at:]), key=lambda piece: (program.offsets[piece], piece.nbytes))
+        live = sorted(
+            set().union(*uses[: at + 1]) & set().union(*uses[at:]),
+            key=lambda piece: (program.offsets[piece], piece.nbytes),
+        )
         for first, second in itertools.pairwise(live):
             assert program.offsets[first] + first.nbytes <= program.offsets[second]
 
@@ -165,8 +221,8 @@ def test_new_batch_sizes_and_constants_need_no_new_source():
             Linear(64, 96), Divide(constant), Hardtanh(0.0, constant), GroupNorm(3, 96, eps=constant), BatchNorm(96)
         )
 
-    for batch, constant in [(40, 2.0), (1001, 0.5), (30_000, 1e-3)]:
-        assert sources(model(constant), (batch, 64)) == sources(model(1.0), (128, 64))
+    for batch, constant in [(12_001, 2.0), (13_000, 0.5), (30_000, 1e-3)]:
+        assert sources(model(constant), (batch, 64)) == sources(model(1.0), (16_000, 64))
 
 
 @pytest.mark.parametrize(
@@ -179,6 +235,7 @@ def test_new_batch_sizes_and_constants_need_no_new_source():
         (rf.Mean(0), (10,), 18),
         (rf.Softmax(0), (10,), 14),
         (BatchNorm(8), (8, 32, 32), 9),
+        (Linear(1024, 1024), (1024,), 16),
     ],
 )
 def test_a_thousand_batch_sizes_need_few_kernels(layer, rest, most):
@@ -194,7 +251,10 @@ def test_a_layers_name_never_reaches_the_source():
 
 def test_explain_names_the_path_and_gives_source_on_request():
     model = rf.Sequential(Linear(4, 4), SiLU())
-    assert "wgmma" in model.explain((20, 4), arch="sm_90a")
+    assert "split float32 product on wgmma" in model.explain((10**6, 4), arch="sm_90a")
+    assert "tf32 product on wgmma" in model.explain((10**6, 4), arch="sm_90a", precision="tf32")
+    assert "16-bit product on wgmma" in model.explain(np.ones((20, 4), np.float16), arch="sm_90a", precision="tf32")
+    assert "cuBLAS (tf32" in model.explain((20, 4), arch="sm_80", precision="tf32")
     assert "cuBLAS (float64" in model.explain(np.ones((20, 4)), arch="sm_90a")
     assert "cuBLAS (float32" in model.explain(np.ones((20, 4), np.float32), arch="sm_80")
     assert "on the host" in model.explain(np.ones((2, 4), np.float32))

@@ -146,7 +146,7 @@ def _parked(slab: _Slab, keeping: Keeping, target: Target) -> tuple[_Tile, Holdi
         vectors, reserved = ceil_div(slab.length, tile.members), tile.shared_values * keeping.element.real.size
         holding = Holding.parked(keeping, tile.threads, vectors, LARGE_CHUNKS, reserved, target)
         holding = replace(holding, parts=holding.parts * tile.col_parts)
-        if holding.load(target) <= 0.5:
+        if holding.seldom_waits(target):
             break
     worthwhile = holding.load(target) <= (0.7 if keeping.packed or not whole_lines else 1.5)
     return (tile, holding) if worthwhile and holding.fits(tile.groups, target) else None

@@ -95,8 +95,11 @@ class Holding:
         return cls(keeping, threads, each, room, resident, ceil_div(vectors, each), depth)
 
     def load(self, target: Target) -> float:
-        """A group's size, as a share of what the chip can park. From about a half on, blocks wait for each other."""
+        """A group's size, as a share of what the chip can park."""
         return self.parts / (target.sm_count * self.resident * self.depth)
+
+    def seldom_waits(self, target: Target) -> bool:
+        return self.load(target) <= 0.5
 
     def _board_team(self, groups: int) -> int:
         teams = (2, 8, WARP) if groups > 1 else (WARP,)

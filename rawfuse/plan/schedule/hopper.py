@@ -2,7 +2,7 @@
 
 from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Argument, Divisor, Kernel, Launch
-from rawfuse.plan.memory import Tensor
+from rawfuse.plan.memory import Address, PairOrder, Tensor
 from rawfuse.plan.schedule.operands import prepare_operands
 from rawfuse.plan.schedule.tail import STRIP_ROWS, tail_kernel
 from rawfuse.plan.schedule.tiling import BAND, Tiling
@@ -25,11 +25,9 @@ def on_hopper(pending: Pending, product: Product, tiling: Tiling, target: Target
         "blocks": tiling.blocks,
         "blocks_a_slice": tiling.blocks_a_slice,
     }
-    multiply = Kernel(
-        "product",
-        blocks=min(tiling.tasks, tiling.clusters) * tiling.abreast,
-        threads=16 * WARP,
-        constants={
+    clusters = min(tiling.tasks, tiling.clusters)
+    multiply = launched_like_product("product", clusters, tiling.abreast, tiling.shared_bytes).extended(
+        {
             "TILE_ROWS": TILE_ROWS,
             "TAIL_THREADS": 7 * WARP,
             "STAGES": tiling.stages,
@@ -39,16 +37,15 @@ def on_hopper(pending: Pending, product: Product, tiling: Tiling, target: Target
             **constants,
             **_wgmma(tiling.width, product.element),
         },
-        arguments={
+        {
             "input_map": operands.input_map,
             "weight_map": operands.weight_map,
+            **({"pair_order": Address(PairOrder())} if tiling.abreast > 1 else {}),
             "sums": sums,
             "tasks": tiling.tasks,
             **tasks,
         },
         layers=product.layers,
-        shared_bytes=tiling.shared_bytes,
-        arch="sm_90a",
     )
     for extension in (operands.guard, operands.packing, tail):
         multiply = extension.added_to(multiply)
@@ -57,6 +54,11 @@ def on_hopper(pending: Pending, product: Product, tiling: Tiling, target: Target
     add = tail_kernel(tiles * TILE_ROWS // STRIP_ROWS, sums, tiling.slices)
     add = add.extended({"TILE_ROWS": STRIP_ROWS, "FROM_TASKS": 1, **constants}, tasks)
     return [*operands.launches, multiply, tail.added_to(operands.guard.added_to(add)), *finish]
+
+
+def launched_like_product(name: str, clusters: int, abreast: int, shared_bytes: int) -> Kernel:
+    constants = {"CLUSTERS": f"__cluster_dims__({abreast})" if abreast > 1 else ""}  # even 1 would change the placement
+    return Kernel(name, clusters * abreast, 16 * WARP, constants, {}, shared_bytes=shared_bytes, arch="sm_90a")
 
 
 def _wgmma(width: int, element: Element) -> dict[str, str]:

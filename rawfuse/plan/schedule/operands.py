@@ -8,12 +8,14 @@ from rawfuse.plan.memory import Address, Scratch, Stored, Tensor
 from rawfuse.plan.packing import Packing
 from rawfuse.plan.schedule.pointwise import schedule_map, transposing
 from rawfuse.plan.schedule.tiling import Tiling
-from rawfuse.plan.steps import Pending, Product, origins
-from rawfuse.plan.tiles import QUAD, TILE_ROWS, WARP, ceil_div, round_up, vector_width
+from rawfuse.plan.steps import Pending, Product, origins, tensors
+from rawfuse.plan.tiles import QUAD, TILE_ROWS, WARP, ceil_div, round_down_to_power_of_two, round_up, vector_width
 
 _PAD_THREADS = 256
 _INDEX_BYTES = 8
-_QUADS_AHEAD, _QUADS_BESIDE_A_CHAIN = 8, 2
+_QUADS_AHEAD = 8
+_PRODUCTS_TO_HIDE_A_VALUE, _PRODUCTS_TO_HIDE_A_TAIL = 1024, 512
+_FEW_WAVES = 3
 
 
 @dataclass(frozen=True)
@@ -39,17 +41,19 @@ def _packed(pending: Pending, product: Product, tiling: Tiling) -> Operands:
     inputs, weights = Packing(tiling.tail.view.rows, form), Packing(product.features, form)
     assert isinstance(weight.buffer, Stored)
     packed_input, packed_weight = Scratch(inputs.input_bytes), replace(weight.buffer, halves=form.halves)
+    # The operands of a chain before the product take the registers that loads would run ahead into.
+    quads = round_down_to_power_of_two(_QUADS_AHEAD // (1 + bool(pending.chain) + len(list(tensors(pending.chain)))))
+    pack_quads = quads if form.depth % QUAD == 0 else ceil_div(quads, 2)  # so do the addresses of narrow loads
+    first_rows = tiling.first_wave_rows if _hides_packing(tiling, pack_quads) else inputs.rows
     counters = 1 + tiling.panels_down
-    pack = inputs.pack(pending, tiling.first_rows, packed_input, weights.factors(packed_weight)).extended(
+    pack = inputs.pack(pending, first_rows, packed_input, weights.factors(packed_weight)).extended(
         {},
         {"progress": Address(Scratch(counters * _INDEX_BYTES)), "counters": counters},
         layers=origins(*pending.chain) + product.layers,
     )
-    # The operands of a chain before the product take the registers that loads would run ahead into.
-    quads = _QUADS_BESIDE_A_CHAIN if pending.chain else _QUADS_AHEAD
     reads = {"WEIGHTS": 0, "DEPTH_VECTOR": pack.constants["DEPTH_VECTOR"]}
     guard = Extension(
-        {**reads, "REPAIR_QUADS": quads, "HAS_BIAS": bias is not None},
+        {**reads, "REPAIR_QUADS": quads, "WHOLE_LINES": 1, "HAS_BIAS": bias is not None},
         {
             "scales": inputs.scales(packed_input),
             "weight_scales": weights.scales(packed_weight),
@@ -64,7 +68,18 @@ def _packed(pending: Pending, product: Product, tiling: Tiling) -> Operands:
         inputs.tensor_map(packed_input, TILE_ROWS // tiling.abreast),
         weights.tensor_map(packed_weight, tiling.branch_cols),
         guard,
-        Extension(inputs.teams(WARP, quads), {**pack.arguments, "first_rows": tiling.first_rows}),
+        Extension(inputs.teams(WARP, pack_quads), {**pack.arguments, "first_rows": first_rows}),
+    )
+
+
+def _hides_packing(tiling: Tiling, quads: int) -> bool:
+    """Whether the product's tail warps have the time to pack all but the first rows."""
+    form, features = tiling.form, tiling.tail.view.cols * tiling.tail.branches
+    keeps_up = features * form.products >= _PRODUCTS_TO_HIDE_A_VALUE * _QUADS_AHEAD // quads
+    return (
+        keeps_up
+        and form.depth * form.products >= _PRODUCTS_TO_HIDE_A_TAIL
+        and tiling.whole_tasks > _FEW_WAVES * tiling.clusters
     )
 
 

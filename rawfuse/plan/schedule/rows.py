@@ -77,4 +77,4 @@ def _parked(keeping: Keeping, rows: int, vectors: int, target: Target) -> Holdin
         for parking in (SMALL_CHUNKS, LARGE_CHUNKS)
     )
     brief = rows * small.parts < _FEW_ROUNDS * target.sm_count * small.resident
-    return small if (keeping.packed or brief) and small.load(target) <= 0.5 else large
+    return small if (keeping.packed or brief) and small.seldom_waits(target) else large

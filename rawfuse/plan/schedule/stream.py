@@ -12,6 +12,8 @@ from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import WARP, ceil_div, round_down_to_power_of_two, round_up
 
 _SHALLOWEST = 128  # for few columns; below it, most of the work would be adding up and storing
+_NARROW = 64  # columns
+_SMALL_PRODUCT, _DEPTH_OF_AN_OUTPUT = 1 << 26, 64  # multiply-adds
 _MOST_SLICES = 64  # they are added one after another
 _SHORTEST_SLICE = 4096
 
@@ -27,7 +29,6 @@ class _Warps:
     resident: int
     tensor_cores: bool = False
     count: int = 8
-    look_ahead: int = 0
 
     def run(self, vector: int) -> int:
         """How much of K a warp takes at once."""
@@ -37,6 +38,7 @@ class _Warps:
 _PLAIN = _Warps(1, 2, 4, 8, 3), _Warps(2, 4, 2, 8, 3), _Warps(4, 4, 2, 4, 2)
 _WITHOUT_TF32 = (*_PLAIN, _Warps(8, 4, 1, 2, 2))
 _WITH_TF32 = (*_PLAIN, _Warps(8, 16, 4, 8, 2, True), _Warps(16, 16, 4, 8, 2, True))
+_TALL = _Warps(32, 32, 2, 4, 3, True, count=4)
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,6 @@ class Streaming:
         cols, depth, vector, weight = product.features, product.depth, element.widest_vector, product.weights()
         round_weight = element is Element.float32
         round_input = pending.source.element is Element.float32 or bool(pending.chain)
-        many = weight if self.few_inputs else pending.source
 
         def along_depth(shape: Shape) -> Frame:
             return Frame(View.last_axis(shape), vector)
@@ -79,7 +80,6 @@ class Streaming:
                 "ROUND_FEW": round_input if self.few_inputs else round_weight,
                 "ROUND_MANY": round_weight if self.few_inputs else round_input,
                 "LOW_PARTS": not product.tf32,
-                "LOOK_AHEAD": warps.look_ahead,
                 "WHOLE_LINES": 1,
                 "SPLIT_DEPTH": self.slices > 1,
             },
@@ -95,7 +95,6 @@ class Streaming:
             functions={
                 **reading(pending, along_depth(pending.shape)),
                 "weight": Function(weight, along_depth(weight.shape)),
-                "many_at": Function(many, along_depth(weight.shape if self.few_inputs else pending.shape), locates=True),
                 "after": Function(after, Frame(View.last_axis((*pending.shape[:-1], cols)), 1)),
             },
             layers=tuple(dict.fromkeys(origins(*pending.chain) + product.layers + origins(*after))),
@@ -103,15 +102,21 @@ class Streaming:
 
 
 def streaming(pending: Pending, product: Product, target: Target) -> Streaming | None:
-    """None unless one of the operands has few enough rows."""
+    """None unless one of the operands has few enough rows, or the whole product is small."""
     rows, cols, depth = View.last_axis(pending.shape).rows, product.features, product.depth
     choices = _WITH_TF32 if target.capability >= 80 and product.element is not Element.float64 else _WITHOUT_TF32
-    few_inputs = rows <= choices[-1].few
-    few = rows if few_inputs else cols
-    if not few_inputs and (few > choices[-1].few or depth < _SHALLOWEST):
+    for few_inputs, few in ((True, rows), (False, cols)):
+        if few <= choices[-1].few and (few_inputs or depth >= _SHALLOWEST):
+            return _arranged(pending, product, few_inputs, next(each for each in choices if few <= each.few), target)
+    # The other way is to pack the input, which costs a launch and two more passes over it.
+    if not target.split_product or product.element is not Element.float32:
         return None
-
-    return _arranged(pending, product, few_inputs, next(each for each in choices if few <= each.few), target)
+    if rows * cols * (depth + _DEPTH_OF_AN_OUTPUT) <= _SMALL_PRODUCT:
+        return _arranged(pending, product, rows <= cols, choices[-1], target)
+    if cols <= _NARROW and depth >= _SHALLOWEST * ceil_div(cols, choices[-1].few):
+        tall = rows >= _TALL.each * target.sm_count
+        return _arranged(pending, product, False, _TALL if tall else choices[-1], target)
+    return None
 
 
 def _arranged(pending: Pending, product: Product, few_inputs: bool, warps: _Warps, target: Target) -> Streaming:
@@ -127,4 +132,6 @@ def _arranged(pending: Pending, product: Product, few_inputs: bool, warps: _Warp
     warps = replace(warps, deep=round_down_to_power_of_two(deep))
     blocks = ceil_div(many, warps.each * warps.count // warps.deep) * abreast
     slices = max(1, min(target.sm_count // blocks, depth // _SHORTEST_SLICE, _MOST_SLICES))
-    return Streaming(pending, product, few_inputs, warps, blocks, abreast, round_up(ceil_div(depth, slices), warps.deep * run))
+    return Streaming(
+        pending, product, few_inputs, warps, blocks, abreast, round_up(ceil_div(depth, slices), warps.deep * run)
+    )

@@ -1,32 +1,33 @@
 """How kernels/product.cu cuts a product into tasks: the choice, out of a few, that a model of an H100 finds fastest."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from rawfuse.plan.packing import LINE_HALVES, Form
+from rawfuse.plan.packing import Form
 from rawfuse.plan.schedule.tail import Tail
 from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import LINE_BYTES, TILE_ROWS, WARP, ceil_div, round_up
 
 BAND = 8
-_PRODUCTS_TO_HIDE_PACKING = 1024  # for each value of the input
-_WIDTHS = (128, 96, 64, 32)  # few, since each is a kernel to compile
+_WIDTHS = (128, 64, 32)  # few, since each is a kernel to compile
 _WIDTH_STEP = 8  # of wgmma
-_SHARED_BYTES = 226 << 10
+_SHARED_BYTES = 224 << 10  # for the tile and the stages
 _MOST_STAGES = 8
 _MOST_SLICES = 64  # they are added one after another
 _SHORTEST_SLICE = 4  # stages
 
-# In microseconds.
-_PRODUCT_A_COLUMN = 1.25e-3  # of one stage's 128 rows by 32 values of K
-_STAGE = 0.2
-_COPY_A_COLUMN = 0.6e-3  # of one stage
-_HAND_OVER = 0.4
-_TAIL_A_COLUMN = 0.02
-_ADDING_SLICES = 4.0
-_ADDING_A_SLICE = 0.15
-_ADDING_A_SUM = 3e-6
+# In microseconds, fitted to an H100's times for every tiling of 95 random shapes.
+_PRODUCT_A_COLUMN = 1.43e-3  # of 128 rows by 32 values of K
+_COPY_INPUT, _COPY_A_COLUMN = 0.25, 1e-3  # of one stage
+_HAND_OVER = 1.2
+_TAIL_A_COLUMN = 0.014
+_START_A_CLUSTER = 1.0
+_ADDING_SLICES, _ADDING_A_SLICE, _ADDING_A_SUM = 3.0, 0.17, 1.6e-6
+# As factors.
+_UNSHARED_COPIES = 1.025
+_IDLE_COST = 0.65  # an idle SM leaves its power and its share of L2 to the others
 
 
 @dataclass(frozen=True)
@@ -88,25 +89,25 @@ class Tiling:
         return round_up(ceil_div(self.blocks, self.slices), self.form.run)
 
     @property
-    def first_rows(self) -> int:
-        """Those that are packed before the product starts. It packs the others itself, unless it is too quick for that."""
-        rows = self.tail.view.rows
-        if self.whole_tasks <= self.clusters or self.tail.view.cols * self.form.products < _PRODUCTS_TO_HIDE_PACKING:
-            return rows
-        return min(ceil_div(self.clusters, BAND * self.panels_across) * BAND * TILE_ROWS, rows)
+    def first_wave_rows(self) -> int:
+        """Of the input, that the tasks which start at once need."""
+        return min(ceil_div(self.clusters, BAND * self.panels_across) * BAND * TILE_ROWS, self.tail.view.rows)
 
     def microseconds(self) -> float:
-        products = self.form.products * LINE_HALVES / self.form.halves / 32
-        stage = max(products * self.width * _PRODUCT_A_COLUMN, _STAGE + self.width * _COPY_A_COLUMN)
+        products = self.form.products * self.form.block_depth / 32
+        stage = max(products * self.width * _PRODUCT_A_COLUMN, _COPY_INPUT + self.width * _COPY_A_COLUMN)
+        stage *= _UNSHARED_COPIES if self.abreast == 1 else 1
         tail = self.width * _TAIL_A_COLUMN
 
-        def waves(tasks: int, blocks: int) -> float:
-            return ceil_div(tasks, self.clusters) * (max(blocks * stage, tail) + _HAND_OVER)
+        def running(tasks: int, blocks: int) -> float:
+            waves = tasks / self.clusters
+            waves += (math.ceil(waves) - waves) * _IDLE_COST
+            return waves * (max(blocks * stage, tail) + _HAND_OVER)
 
-        time = waves(self.whole_tasks, self.blocks) + tail
+        time = running(self.whole_tasks, self.blocks) + tail + (self.abreast - 1) * _START_A_CLUSTER
         if self.sliced_panels:
             tasks = self.sliced_panels * self.slices
-            time += waves(tasks, self.blocks_a_slice) + _ADDING_SLICES + self.slices * _ADDING_A_SLICE
+            time += running(tasks, self.blocks_a_slice) + _ADDING_SLICES + self.slices * _ADDING_A_SLICE
             time += tasks * self.abreast * self.width * min(self.tail.view.rows, TILE_ROWS) * _ADDING_A_SUM
         return time
 
