@@ -12,6 +12,8 @@ KINDS = {
     "middling": lambda each: (-each.slices, -abs(each.width - 64)),
     "widest, last wave sliced": lambda each: (each.width, each.abreast, each.slices),
     "narrowest, last wave sliced": lambda each: (-each.width, -each.abreast, each.slices),
+    "widest, raw": lambda each: (each.width, each.abreast),
+    "narrowest, raw": lambda each: (-each.width, -each.abreast),
 }
 
 # On 500 rows of 700 features.
@@ -25,8 +27,9 @@ SHAPE = (500, 700)
 
 
 def force(monkeypatch, kind):
-    def choose(form, tail, target):
-        return max(tiling.tilings(form, tail, dataclasses.replace(target, sm_count=7)), key=KINDS[kind])
+    def choose(forms, tail, target):
+        forms = forms[-1:] if "raw" in kind else forms[:1]
+        return max(tiling.tilings(forms, tail, dataclasses.replace(target, sm_count=7)), key=KINDS[kind])
 
     monkeypatch.setattr(product, "streaming", lambda *_: None)
     monkeypatch.setattr(product, "choose_tiling", choose)

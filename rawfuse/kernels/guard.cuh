@@ -12,8 +12,8 @@ struct Singles {
   u16 outputs[PATCHES * MOST_SINGLE_REPAIRS];
 };
 
-DEV const RowScale* input_scale(const Args& args, const Tile& tile, int r) {
-  return reinterpret_cast<const RowScale*>(args.scales) + (tile.row + least(r, tile.rows - 1));
+DEV RowScale* input_scale(const Args& args, const Tile& tile, int r) {
+  return reinterpret_cast<RowScale*>(args.scales) + (tile.row + least(r, tile.rows - 1));
 }
 
 DEV const RowScale* weight_scale(const Args& args, const Tile& tile, int c) {
@@ -26,15 +26,14 @@ DEV void prefetch_scales(const Args& args, const Tile& tile, int top, int lane) 
 }
 
 // The usual case, on a warp's accumulators: every sum is safe beside the worst column's loss, and the scales fit
-// floats. Otherwise it changes nothing and returns false.
-DEV bool settle_in_registers(const Args& args, const Tile& tile, int top, int lane, float (&sums)[SUM_COLS / 2]) {
+// floats. Otherwise it changes nothing and returns false. `x` has the scales of the thread's two rows.
+DEV bool settle_in_registers(const Args& args, const Tile& tile, int top, int lane, Vec<2, RowScale> x,
+                             float (&sums)[SUM_COLS / 2]) {
   auto moderate = [](RowScale scale) { return abs(scale.exponent) <= 60; };
-  RowScale x[2], w[PITCH / 32];
+  RowScale w[PITCH / 32];
   float smallest[2] = {INFINITE, INFINITE};
   bool usual = true;
   int worst = __float_as_int(-INFINITE);  // as integers these floats keep their order, and NaN is the largest
-#pragma unroll
-  for (int half = 0; half < 2; ++half) x[half] = *input_scale(args, tile, top + lane / 4 + 8 * half);
 #pragma unroll
   for (int i = 0; i < PITCH / 32; ++i) w[i] = *weight_scale(args, tile, 32 * i + lane);
 #pragma unroll

@@ -58,6 +58,11 @@ template <int BLOCKS> DEV void tma_load(void* to, const TensorMap& map, Barrier&
   else TMA_LOAD(".multicast::cluster", ", %5");
 }
 
+DEV void bulk_load(void* to, const void* from, int bytes, Barrier& landed) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(landed.address()) : "memory");
+}
+
 template <int COUNT> DEV void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 template <int COUNT> DEV void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 
@@ -85,7 +90,7 @@ DEV float landed(float& accumulator) {
 }
 
 // d (16 x 8) += a (16 x 4) times b (8 x 4) transposed. A lane gives column lane % 4 of a's rows lane / 4 and
-// lane / 4 + 8, and of b's row lane / 4. d is laid out as in multiply.cuh.
+// lane / 4 + 8, and of b's row lane / 4. d is laid out as in stages.cuh.
 DEV void mma_float64(double (&d)[4], double a_upper, double a_lower, double b) {
   asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
       : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3]) : "d"(a_upper), "d"(a_lower), "d"(b));

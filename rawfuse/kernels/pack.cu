@@ -7,7 +7,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) pack(const __grid_constant
   follow_earlier_kernels();
 #if !WEIGHTS
   for (Index at = blockIdx.x * THREADS + threadIdx.x; at < args.counters; at += gridDim.x * THREADS)
-    reinterpret_cast<Index*>(args.progress)[at] = 0;
+    args.progress[at] = 0;
 #endif
   // From the last row up: L2 still has the end of what the kernel before wrote, and the product starts at the top.
   Index row = Index(gridDim.x - 1 - blockIdx.x) * (THREADS / PACK_TEAM) + threadIdx.x / PACK_TEAM;

@@ -7,13 +7,6 @@
 
 using Halves = Packed<4, Half>;
 
-// Rounds four values to halves, and leaves in `v` what that lost.
-DEV Halves take_halves(Vec<4>& v) {
-  Halves halves = Halves::of(v);
-  v = each([](float value, float rounded) { return value - rounded; }, v, halves.unpack());
-  return halves;
-}
-
 // What the guard must assume lost of four values. Tensor cores align a subnormal half as if it were 2^-14, so even an
 // exact one may lose 2^-33 there.
 DEV float loss_of(Vec<4> values, float scale) {
@@ -36,9 +29,8 @@ DEV void pack_row(const Args& args, Index wanted_row, int member) {
   Index row = least(wanted_row, args.rows - 1), own = member * 4;
   Index padded = ceil_div<Index>(args.depth, BLOCK_DEPTH) * BLOCK_DEPTH, end = PACK_FITS ? own + 1 : padded;
   auto factors_at = [&](Index k) {
-    auto inverse = [](float factor) { return __int_as_float((254 << 23) - __float_as_int(factor)); };
     Vec<4> factors = load<4>(reinterpret_cast<const float*>(args.factors), least(k, padded - 4));
-    return WEIGHTS ? each(inverse, factors) : factors;
+    return WEIGHTS ? each(inverse_of_power, factors) : factors;
   };
 
   Vec<4> held[PACK_QUADS];
@@ -82,7 +74,6 @@ DEV void pack_row(const Args& args, Index wanted_row, int member) {
       for (Vec<4> quad : held) loss += loss_of(quad, scale);
     }
   }
-  loss = Members::sum(loss);
-  float safe_above = largest == 0 && loss == 0 ? -INFINITE : loss * ((1 << TOP_EXPONENT) / GUARD_TOLERANCE);
-  if (wanted_row == row && member == 0) reinterpret_cast<RowScale*>(args.scales)[row] = {exponent, safe_above};
+  RowScale found = RowScale::of(exponent, largest, Members::sum(loss));
+  if (wanted_row == row && member == 0) reinterpret_cast<RowScale*>(args.scales)[row] = found;
 }

@@ -7,7 +7,7 @@
 #include "pack.cuh"
 #include "tasks.cuh"
 
-DEV Index* progress(const Args& args) { return reinterpret_cast<Index*>(args.progress); }
+DEV u64* progress(const Args& args) { return reinterpret_cast<u64*>(args.progress); }
 
 // What ordinary stores wrote is then seen by TMA.
 DEV void order_before_tma() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
@@ -37,7 +37,7 @@ DEV void pack_ahead(const Args& args, Index number, Index step, Index& row, int 
 // Waits for the TASK_ROWS rows from `row`.
 DEV void await_packing(const Args& args, Index row) {
   if (row < args.first_rows) return;
-  volatile Index& packed = progress(args)[1 + row / TASK_ROWS];
+  volatile u64& packed = progress(args)[1 + row / TASK_ROWS];
   while (packed < least<Index>(args.rows - row, TASK_ROWS)) __nanosleep(100);
   __threadfence();
   order_before_tma();

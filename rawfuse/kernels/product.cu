@@ -1,5 +1,6 @@
 // tail(before(source) @ weight.T) on 16-bit tensor cores. Float32 operands are SCALED and packed (split.cuh), with
-// LOW_PARTS or without. One persistent block on each SM works through tasks (tasks.cuh), in three roles:
+// LOW_PARTS or without, except for a RAW_INPUT. One persistent block on each SM works through tasks (tasks.cuh), in
+// three roles:
 //
 //   one thread       copies both operands into a ring of stages;
 //   two warpgroups   multiply them, guard their sums, and leave those in a tile in shared memory;
@@ -8,11 +9,19 @@
 //
 // The ABREAST blocks of a cluster take the tiles of one panel, and share each copy of its rows of the input.
 // Sums stay in registers for at most STAGES_PER_FLUSH, and are then added into the tile, so that long sums stay exact.
-#include "multiply.cuh"
+#include "stages.cuh"
 #include "tail.cuh"
 #include "tasks.cuh"
 #if SCALED
 #include "guard.cuh"
+#endif
+#if RAW_INPUT
+#include "multiply_raw.cuh"
+#else
+#include "multiply.cuh"
+#endif
+#define PACKS (SCALED && !RAW_INPUT)
+#if PACKS
 #include "pack_ahead.cuh"
 #endif
 
@@ -48,14 +57,17 @@ DEV void copy_operands(Stages& stages, const Args& args, Index number) {
   Ring ring;
   for (; number < args.tasks; number += task_step()) {
     Task task = Task::at(args, number);
-#if SCALED
+#if PACKS
     await_packing(args, task.corner.row);
 #endif
     for (int block = task.first_block; block < task.first_block + task.blocks; ++block, ring.advance()) {
       Stage& stage = stages.stage[ring.at];
       Barrier& filled = stages.filled[ring.at];
       stages.drained[ring.at].wait(ring.parity ^ 1);
-      filled.arrive_expecting(sizeof(Stage));
+      filled.arrive_expecting(sizeof(Stage) + RAW_INPUT * 128);
+#if RAW_INPUT
+      bulk_load(stages.factors[ring.at], args.factors + 128 * block, 128, filled);
+#endif
       tma_load<ABREAST>(stage.input[own_rows], args.input_map, filled, 64 * block, task.corner.row + own_rows);
 #pragma unroll
       for (int branch = 0; branch < BRANCHES; ++branch) {
@@ -80,6 +92,29 @@ template <class Use> DEV void with_tile(const Tile& tile, float (&sums)[SUMS], U
   }
 }
 
+#if SCALED
+// A task's tile, or a valid one if it has none. The sums leave no registers to keep this in.
+DEV Tile place_of(const Args& args, Index number) {
+  Corner corner = Task::at(args, afresh(number)).corner;
+  return Tile::at(nullptr, args, corner.row, least(corner.col, args.cols - 1));
+}
+
+DEV bool settle(const Args& args, const Tile& tile, int top, const Multiplier& multiplier, float (&sums)[SUMS]) {
+  int lane = afresh(threadIdx.x) % 32;
+  auto scales = by_lane<2>([&](int half) {
+    int r = top + lane / 4 + 8 * half;
+#if RAW_INPUT
+    RowScale scale = multiplier.finish(sums, half);
+    if (r < tile.rows && lane % 4 == 0) *input_scale(args, tile, r) = scale;  // every tile of the row finds the same
+    return scale;
+#else
+    return *input_scale(args, tile, r);
+#endif
+  });
+  return settle_in_registers(args, tile, top, lane, scales, sums);
+}
+#endif
+
 DEV void multiply_tiles(Shared& shared, const Args& args, Index number) {
   int warp = uniform(threadIdx.x / 32), warpgroup = warp / 4;
   Ring ring;
@@ -87,21 +122,18 @@ DEV void multiply_tiles(Shared& shared, const Args& args, Index number) {
   float sums[SUMS];
   begin_turns(warpgroup);
   for (; number < args.tasks; number += task_step(), tile_parity ^= 1) {
+    Multiplier multiplier = {shared.stages, ring, warpgroup};
 #if SCALED
-    auto place = [&] {  // worked out twice, since the sums leave no registers to keep it in
-      Corner corner = Task::at(args, afresh(number)).corner;
-      return Tile::at(shared.tile, args, corner.row, least(corner.col, args.cols - 1));
-    };
     shared.stages.filled[ring.at].wait(ring.parity);  // so the rows have been packed
-    prefetch_scales(args, place(), warp * 16, afresh(threadIdx.x) % 32);
+    prefetch_scales(args, place_of(args, number), warp * 16, afresh(threadIdx.x) % 32);
 #endif
     for (int done = 0, blocks = Task::at(args, number).blocks; done < blocks; done += STAGES_PER_FLUSH) {
-      multiply_stages(sums, shared.stages, ring, warpgroup, least(blocks - done, STAGES_PER_FLUSH));
+      multiplier.multiply(sums, least(blocks - done, STAGES_PER_FLUSH));
       if (done > 0)
         with_tile({shared.tile}, sums, [](float& a, float& b, Vec<2> so_far) { a += so_far[0], b += so_far[1]; });
 #if SCALED
       bool complete = done + STAGES_PER_FLUSH >= blocks && number < args.whole_tasks;
-      bool settled = complete && settle_in_registers(args, place(), warp * 16, afresh(threadIdx.x) % 32, sums);
+      bool settled = complete && settle(args, place_of(args, number), warp * 16, multiplier, sums);
 #endif
       if (done == 0) shared.tile_drained.wait(tile_parity ^ 1);
       with_tile({shared.tile}, sums, [](float a, float b, Vec<2>& place) { place = {a, b}; });
@@ -122,11 +154,11 @@ DEV void store_slice(float* sums, const Tile& tile, int thread) {
 
 DEV void finish_tiles(Shared& shared, const Args& args, Index number, int thread) {
   u32 tile_parity = 0;
-#if SCALED
+#if PACKS
   Index unclaimed = args.first_rows;
 #endif
   for (; number < args.tasks; number += task_step(), tile_parity ^= 1) {
-#if SCALED
+#if PACKS
     pack_ahead(args, number, task_step(), unclaimed, afresh(thread) % 32);
 #endif
     thread = afresh(thread);  // or what each phase derives from it would stay in registers through all the others
@@ -161,11 +193,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTERS product(const 
   ABREAST > 1 ? sync_cluster() : __syncthreads();
   follow_earlier_kernels();
 
+  constexpr int MMA_REGISTERS = RAW_INPUT && SUM_COLS > 96 ? 160 : 144;
   if (threadIdx.x < MMA_THREADS) {
-    grow_registers<144>();
+    grow_registers<MMA_REGISTERS>();
     multiply_tiles(shared, args, shared.first_task);
   } else {
-    shrink_registers<112>();
+    shrink_registers<256 - MMA_REGISTERS>();
     int thread = threadIdx.x - MMA_THREADS;
     if (uniform(thread) < TAIL_THREADS) finish_tiles(shared, args, shared.first_task, thread);
     else if (elect_one()) copy_operands(shared.stages, args, shared.first_task);

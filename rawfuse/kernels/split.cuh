@@ -8,7 +8,7 @@
 constexpr int HALVES = LOW_PARTS ? 2 : 1, BLOCK_DEPTH = 64 / HALVES;
 constexpr int TOP_EXPONENT = 15;  // scaled values are below 2^15
 constexpr float SPLIT_ERROR = LOW_PARTS ? 0x1p-20f : 0x1p-11f;  // of a value; any more counts as lost
-constexpr float LOSSLESS_FROM = 0x1p-25f / SPLIT_ERROR;         // subnormal halves are 2^-24 apart
+constexpr float SUBNORMAL_ERROR = 0x1p-25f, LOSSLESS_FROM = SUBNORMAL_ERROR / SPLIT_ERROR;
 constexpr float GUARD_TOLERANCE = LOW_PARTS ? 0x1p-19f : 0x1p-13f;
 
 struct alignas(8) RowScale {
@@ -16,6 +16,10 @@ struct alignas(8) RowScale {
   // What the split lost of this row cannot spoil a sum of at least this size. It is -inf for a row of zeros, whose sums
   // are exact whatever the other operand lost, and NaN for a row that is not finite.
   float safe_above;
+
+  static DEV RowScale of(int exponent, float largest, float loss) {
+    return {exponent, largest == 0 && loss == 0 ? -INFINITE : loss * ((1 << TOP_EXPONENT) / GUARD_TOLERANCE)};
+  }
 };
 static_assert(sizeof(RowScale) == ROW_SCALE_BYTES);
 
@@ -23,3 +27,11 @@ static_assert(sizeof(RowScale) == ROW_SCALE_BYTES);
 DEV int exponent_field(float value) { return __float_as_uint(value) >> 23 & 0xff; }
 
 DEV float power_of_two(int exponent) { return __int_as_float((127 + exponent) << 23); }
+DEV float inverse_of_power(float power) { return __int_as_float((254 << 23) - __float_as_int(power)); }
+
+// Rounds values to halves, and leaves in `v` what that lost.
+template <int V> DEV Packed<V, Half> take_halves(Vec<V>& v) {
+  auto halves = Packed<V, Half>::of(v);
+  v = each([](float value, float rounded) { return value - rounded; }, v, halves.unpack());
+  return halves;
+}

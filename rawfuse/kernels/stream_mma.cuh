@@ -12,6 +12,7 @@ struct Parts { float high, low; };
 template <bool ROUND> DEV Parts parts_of(float value) {
   if (!ROUND) return {value, 0};
   float high = __uint_as_float(__float_as_uint(value) + 0x1000 & ~0x1fff);
+  if (!LOW_PARTS) return {fmaf(value, 0.f, high), 0};  // rounding can carry a NaN over into zero
   return {high, fmaf(high, -LOW_SCALE, value * LOW_SCALE)};
 }
 

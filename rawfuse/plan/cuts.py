@@ -29,6 +29,8 @@ def why_cut(step: Step, shape: Shape, stage: Stage, new_shape: Shape) -> str:
         return f"{stage.origin} needs a kernel of its own after a norm or a reduction"
     if isinstance(stage, Normalise) or (isinstance(stage, Reduce) and stage.split):
         return _why_not_in_tile(step, step.core, shape, stage)
+    if isinstance(stage, Measure) and stage.norm.running and stage.norm.running.batches is None:
+        return f"{stage.origin} averages running statistics over its samples, which a product's tail does not"
     axes = stage.axes if isinstance(stage, Reduce) else stage.norm.axes
     if axes != (len(shape) - 1,) and not is_every_row(shape, axes):
         return f"{stage.origin} works along neither the rows nor the columns of the product"

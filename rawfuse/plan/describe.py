@@ -13,6 +13,7 @@ _ROLES = {
     "pack": {"": "scales the input into float16 halves"},
     "pad": {"": "aligns the input's rows"},
     "product": {
+        "RAW_INPUT": f"split float32 {_WGMMA}, splitting the input as it reads it",
         "LOW_PARTS": f"split float32 {_WGMMA}",
         "SCALED": f"tf32 {_WGMMA}",
         "": f"16-bit {_WGMMA}",

@@ -1,17 +1,16 @@
 """The operands of kernels/product.cu: their form, where their parts lie, and the launches that pack them."""
 
 from dataclasses import dataclass
-from typing import Self
 
 from rawfuse.plan.addressing import Frame, View
 from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Argument, Fill, Kernel, Launch, TensorMap, reading
 from rawfuse.plan.memory import Address, Buffer, Port, Tensor
-from rawfuse.plan.steps import Pending, Product
+from rawfuse.plan.steps import Pending
 from rawfuse.plan.tiles import QUAD, block_for, ceil_div, power_of_two, round_up, vector_width
 
 LINE_HALVES = 64
-_ROW_SCALE_BYTES = 8
+ROW_SCALE_BYTES = 8
 
 _SHALLOW_DEPTH = 256  # up to here the tensor cores' truncation would be most of the error, so runs are halved
 _LARGEST_TEAM = 1024
@@ -20,16 +19,15 @@ _QUADS = 4
 
 @dataclass(frozen=True)
 class Form:
-    """Rows of `depth` values, each as one or two 16-bit `halves`. Float32 values are `scaled` (kernels/split.cuh)."""
+    """Rows of `depth` values, each as one or two 16-bit `halves`. Float32 values are `scaled` (kernels/split.cuh).
+
+    With `raw_input` only the weights are packed, and the product splits the input as it reads it.
+    """
 
     depth: int
     halves: int
     scaled: bool = True
-
-    @classmethod
-    def of(cls, product: Product) -> Self:
-        scaled = product.element is Element.float32
-        return cls(product.depth, 2 if scaled and not product.tf32 else 1, scaled)
+    raw_input: bool = False
 
     @property
     def products(self) -> int:
@@ -47,16 +45,23 @@ class Form:
     @property
     def run(self) -> int:
         """The stages that are multiplied at once."""
-        return self.halves if self.depth > _SHALLOW_DEPTH else 1
+        return self.halves if self.depth > _SHALLOW_DEPTH and not self.raw_input else 1
 
     @property
     def stages_a_flush(self) -> int:
         """After which the error of one running sum could pass what is promised, or show in 16 bits."""
-        return (2048 if self.halves == 2 else 8192 if self.scaled else 32768) // self.block_depth
+        if self.halves == 2:
+            return 32 if self.raw_input else 64
+        return (8192 if self.scaled else 32768) // self.block_depth
 
     @property
     def constants(self) -> dict[str, int]:
-        return {"LOW_PARTS": self.halves == 2, "SCALED": self.scaled, "ROW_SCALE_BYTES": _ROW_SCALE_BYTES}
+        return {
+            "LOW_PARTS": self.halves == 2,
+            "SCALED": self.scaled,
+            "RAW_INPUT": self.raw_input,
+            "ROW_SCALE_BYTES": ROW_SCALE_BYTES,
+        }
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,7 @@ class Packing:
 
     @property
     def input_bytes(self) -> int:
-        return self.scales_offset + round_up(self.rows * _ROW_SCALE_BYTES, 16)
+        return self.scales_offset + round_up(self.rows * ROW_SCALE_BYTES, 16)
 
     @property
     def weight_bytes(self) -> int:

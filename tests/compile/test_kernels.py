@@ -47,7 +47,7 @@ def test_model(name, arch):
 
 @pytest.mark.parametrize("name", models.PRODUCTS)
 def test_model_that_is_not_streamed(monkeypatch, name):
-    tilings.force(monkeypatch, "widest")
+    tilings.force(monkeypatch, "widest, raw")
     assert_builds(plan(models.build(name)[0], models.source(name), typical_target("sm_90a")).kernels, "sm_90a")
 
 

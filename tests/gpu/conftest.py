@@ -1,12 +1,14 @@
 import dataclasses
-import math
 
 import pytest
 from filelock import FileLock
 
 from rawfuse.plan import typical_target
-from rawfuse.plan.schedule import product, tiling
+from rawfuse.plan.schedule import product
 from rawfuse.runtime import gpu
+from tests.tilings import force
+
+_TILINGS = {"whole": "widest", "sliced": "widest, last wave sliced", "raw": "widest, raw"}
 
 
 @pytest.fixture(autouse=True)
@@ -25,15 +27,13 @@ def cp(request):
 def path(request, cp, monkeypatch):
     """Runs a test as planned for this GPU, then as for the oldest one: cuBLAS, and little shared memory.
 
-    A test can also ask for a split product that is always "sliced" along K, or always "whole".
+    A test can also ask for a split product that is "whole", "sliced" along K, or of "raw" input where it can be.
     Only the native path streams a product of few rows or columns.
     """
-    if request.param != "native":
-        monkeypatch.setattr(product, "streaming", lambda *_: None)
-    if request.param in ("sliced", "whole"):
-        monkeypatch.setattr(tiling, "_ADDING_SLICES", -1e6 if request.param == "sliced" else math.inf)
-        monkeypatch.setattr(tiling, "_SHORTEST_SLICE", 1)
+    if request.param in _TILINGS:
+        force(monkeypatch, _TILINGS[request.param])
     if request.param == "cublas":
+        monkeypatch.setattr(product, "streaming", lambda *_: None)
         sm_count = gpu.device_target(gpu.current_device()).sm_count
         oldest = dataclasses.replace(typical_target("sm_75"), sm_count=sm_count)
         monkeypatch.setattr(gpu, "device_target", lambda device: oldest)

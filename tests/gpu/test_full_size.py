@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import rawfuse as rf
+from rawfuse.checking import compare
 from rawfuse.demo.workloads import HEADLINE
 from tests.models import randomised
 
@@ -36,6 +37,15 @@ def test_more_than_2_to_the_32_values(cp, needs_memory, layers):
     # A product of few rows adds in another order.
     tolerance = 1e-6 if isinstance(model.children["0"], rf.Linear) else 0
     cp.testing.assert_allclose(model(x)[-8:], model(x[-8:].copy()), rtol=tolerance, atol=tolerance)
+
+
+def test_a_result_past_32_bit_indices_from_an_input_within_them(cp, needs_memory):
+    needs_memory(20)
+    model, x = rf.Linear(1024, 8192), cp.random.default_rng(0).random((270_000, 1024), np.float32)
+    for scale in (1, -3):  # the second call finds the first one's scratch
+        x *= scale
+        report = compare(model, x, model(x))
+        assert report, report
 
 
 def test_one_group_of_more_than_2_to_the_32_values(cp, needs_memory):

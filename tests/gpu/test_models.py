@@ -9,7 +9,7 @@ import rawfuse as rf
 from tests.functions import ACTIVATIONS, FUNCTIONS, SAMPLES
 from tests.gpu.helpers import assert_matches, input_for, normal, run
 from tests.known_values import KNOWN
-from tests.models import MODELS, build, randomised
+from tests.models import MODELS, PRODUCTS, build, randomised
 
 pytestmark = pytest.mark.usefixtures("path")
 
@@ -22,6 +22,12 @@ def test_model_matches_its_reference(name):
     on_host(x.get())
     for key, value in on_host.state_dict().items():
         np.testing.assert_allclose(model.state_dict()[key], value, rtol=1e-5, atol=1e-6, err_msg=key)
+
+
+@pytest.mark.parametrize("path", ["raw"], indirect=True)
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_small_product_on_wgmma(name):
+    assert_matches(build(name)[0], input_for(name))
 
 
 @pytest.mark.parametrize("path", ["native", "whole", "cublas"], indirect=True)

@@ -30,7 +30,7 @@ def assert_within_bound(x, weight, bias=None):
         assert excess.max() <= np.finfo(np.float32).tiny  # subnormal results may flush
 
 
-@pytest.mark.parametrize("path", ["native", "whole", "sliced", "cublas"], indirect=True)
+@pytest.mark.parametrize("path", ["native", "whole", "sliced", "raw", "cublas"], indirect=True)
 @pytest.mark.usefixtures("path")
 class TestRanges:
     @pytest.mark.parametrize("spread", [3, 6, 15])
@@ -42,12 +42,12 @@ class TestRanges:
 
     @pytest.mark.parametrize("spread", [3, 4.5, 15])
     def test_wide_rows_through_an_identity(self, spread):
-        assert_within_bound(powers_of_ten(spread, ROWS, 333, seed=1), np.eye(333))
+        assert_within_bound(powers_of_ten(spread, ROWS, 332, seed=1), np.eye(332))
 
     def test_a_few_small_values_through_an_identity(self):
-        x = normal(ROWS, 333)
+        x = normal(ROWS, 332)
         x[np.random.default_rng(1).random(x.shape) < 0.005] *= 1e-9
-        assert_within_bound(x, np.eye(333))
+        assert_within_bound(x, np.eye(332))
 
     def test_wide_rows_through_sparse_weights(self):
         weight = normal(COLS, DEPTH, seed=2) * (np.random.default_rng(3).random((COLS, DEPTH)) < 0.01)
@@ -62,9 +62,13 @@ class TestRanges:
         assert_within_bound(x, weight)
 
     def test_repairs_in_some_tiles_of_many(self):
-        x = normal(128 * 150, 130)
+        x = normal(128 * 150, 132)
         x[np.random.default_rng(1).random(len(x)) < 0.01, 3] = 1e12
-        assert_within_bound(x, np.eye(130))
+        assert_within_bound(x, np.eye(132))
+
+    @pytest.mark.parametrize("scale", [1e-30, 1e-14, 1e-9, 1e9, 1e14, 1e30])
+    def test_stretches_of_a_row_on_different_scales(self, scale):
+        assert_within_bound(normal(ROWS, 128) * np.repeat([scale, 1, 1e11, scale], 32), np.eye(128))
 
     def test_one_hot_through_a_blur(self):
         at = np.arange(300)
@@ -89,11 +93,12 @@ class TestRanges:
         assert_within_bound(normal(ROWS, DEPTH) * x_scale, normal(COLS, DEPTH, seed=1) * weight_scale)
 
     def test_the_smallest_normal_values(self):
-        assert_within_bound((1 + np.abs(normal(ROWS, 3))) * 2e-38, normal(COLS, 3, seed=1) * 1e30)
+        assert_within_bound((1 + np.abs(normal(ROWS, 4))) * 2e-38, normal(COLS, 4, seed=1) * 1e30)
 
     def test_non_finite_values_land_where_ieee_puts_them(self):
         x, weight = normal(ROWS, DEPTH), normal(COLS, DEPTH, seed=1)
         x[3, 5], x[140, 519], x[77, :2], x[20, 8] = np.inf, np.nan, (np.inf, -np.inf), 0
+        x.view(np.uint32)[1, 9] = 0x7FFFFFFF  # the NaN that the GPU makes
         weight[199, 8], weight[60, 300], weight[4, 5] = -np.inf, np.nan, 0
         model = linear(weight, normal(COLS, seed=2))
         for rows in (x, x[[3, 140, 77, 20]], x[[3, 140, 77, 20, 0, 1]]):
@@ -102,9 +107,9 @@ class TestRanges:
 
     @pytest.mark.parametrize("share", [0.002, 0.5])
     def test_repairs_in_either_side_of_a_gated_pair(self, share):
-        x = 1 + np.abs(normal(ROWS, 150))
+        x = 1 + np.abs(normal(ROWS, 152))
         x[np.random.default_rng(1).random(x.shape) < share] *= 1e-12
-        model = rf.Gated(linear(np.eye(150), np.zeros(150)), linear(np.eye(150)[::-1], np.zeros(150)))
+        model = rf.Gated(linear(np.eye(152), np.zeros(152)), linear(np.eye(152)[::-1], np.zeros(152)))
         np.testing.assert_allclose(run(model, x), model.reference(x), rtol=2e-5)
         np.testing.assert_allclose(run(model, x, "tf32"), model.reference(x), rtol=3e-3)
 
@@ -117,7 +122,7 @@ class TestRanges:
         np.testing.assert_allclose(run(model, x), model.reference(x), rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("path", ["native", "whole", "sliced"], indirect=True)
+@pytest.mark.parametrize("path", ["native", "whole", "sliced", "raw"], indirect=True)
 @pytest.mark.parametrize("value", [1.0, 0.7, 1234.567])
 def test_long_flat_sum(path, value):
     depth = 150_528
@@ -127,7 +132,7 @@ def test_long_flat_sum(path, value):
             np.testing.assert_allclose(run(model, x, precision), value, rtol=bound)
 
 
-@pytest.mark.parametrize("path", ["whole", "native"], indirect=True)
+@pytest.mark.parametrize("path", ["whole", "raw", "native"], indirect=True)
 @pytest.mark.parametrize("depth", [16, 100, 256, 300, 1024, 8192])
 @pytest.mark.parametrize("positive", [False, True])
 @pytest.mark.parametrize("rows", [512, 16, 2])

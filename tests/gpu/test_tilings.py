@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rawfuse as rf
-from rawfuse.plan.schedule import operands
+from rawfuse.plan.schedule.tiling import Tiling
 from tests.gpu.helpers import BOUNDS, assert_matches, normal, run
 from tests.models import linear, randomised
 from tests.tilings import KINDS, SHAPE, TAILS, force
@@ -24,7 +24,7 @@ def test_tail(monkeypatch, name, kind):
 @pytest.mark.parametrize("kind", ["widest", "narrowest, last wave sliced"])
 def test_rows_that_the_product_packs_itself(monkeypatch, kind, depth, precision):
     force(monkeypatch, kind)
-    monkeypatch.setattr(operands, "_hides_packing", lambda *_: True)
+    monkeypatch.setattr(Tiling, "hides_packing", lambda *_: True)
     weight, x = np.eye(depth)[np.arange(300) % depth], 1 + np.abs(normal(3001, depth))
     x[::97, 5] *= 1e-12
     x *= np.logspace(-9, 9, len(x))[:, None]

@@ -35,7 +35,7 @@ def on_hopper(pending: Pending, product: Product, tiling: Tiling, target: Target
             "RUN": form.run,
             "STAGES_PER_FLUSH": form.stages_a_flush,
             **constants,
-            **_wgmma(tiling.width, product.element),
+            **_wgmma(tiling.width, product.element, form.raw_input),
         },
         {
             "input_map": operands.input_map,
@@ -47,7 +47,7 @@ def on_hopper(pending: Pending, product: Product, tiling: Tiling, target: Target
         },
         layers=product.layers,
     )
-    for extension in (operands.guard, operands.packing, tail):
+    for extension in (operands.guard, operands.splitting, tail):
         multiply = extension.added_to(multiply)
     if not tiles:
         return [*operands.launches, multiply, *finish]
@@ -61,11 +61,14 @@ def launched_like_product(name: str, clusters: int, abreast: int, shared_bytes: 
     return Kernel(name, clusters * abreast, 16 * WARP, constants, {}, shared_bytes=shared_bytes, arch="sm_90a")
 
 
-def _wgmma(width: int, element: Element) -> dict[str, str]:
-    """The parts of the instruction that depend on its shape. Its first three operands are kernels/multiply.cuh's."""
-    kind, sums = "bf16" if element is Element.bfloat16 else "f16", range(width // 2)
+def _wgmma(width: int, element: Element, from_registers: bool) -> dict[str, str]:
+    """The instruction's text, which lists every sum. kernels/stages.cuh gives the operands that follow those."""
+    kind, count = "bf16" if element is Element.bfloat16 else "f16", width // 2
+    *sums, add, weight = (f"%{at}" for at in range(count + 2))
+    x = "{" + ", ".join(f"%{count + 2 + at}" for at in range(4)) + "}" if from_registers else f"%{count + 2}"
+    name = f"wgmma.mma_async.sync.aligned.m64n{width}k16.f32.{kind}.{kind}"
+    operands = f"{{{', '.join(sums)}}}, {x}, {weight}, add, 1, 1, {'0' if from_registers else '0, 0'}"
     return {
-        "WGMMA_FORM": f'"m64n{width}k16.f32.{kind}.{kind}"',
-        "WGMMA_REGISTERS": '"' + ", ".join(f"%{3 + at}" for at in sums) + '"',
-        "WGMMA_SUMS": ", ".join(f'"+f"(sums[{at}])' for at in sums),
+        "WGMMA": f'"{{.reg .pred add; setp.ne.b32 add, {add}, 0; {name} {operands};}}"',
+        "WGMMA_SUMS": ", ".join(f'"+f"(sums[{at}])' for at in range(count)),
     }

@@ -3,8 +3,8 @@
 from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Gemm, Launch
 from rawfuse.plan.memory import Address, Scratch, Tensor
-from rawfuse.plan.packing import Form
 from rawfuse.plan.schedule.hopper import on_hopper
+from rawfuse.plan.schedule.operands import possible_forms
 from rawfuse.plan.schedule.pointwise import schedule_map
 from rawfuse.plan.schedule.stream import Streaming, streaming
 from rawfuse.plan.schedule.tail import STRIP_ROWS, Tail
@@ -12,6 +12,7 @@ from rawfuse.plan.schedule.tiling import choose_tiling
 from rawfuse.plan.steps import Pending, Product, Stage
 from rawfuse.plan.target import Target
 
+_TMA_LIMIT = 1 << 30  # its coordinates are 32-bit, signed, and count halves
 _CUBLAS_TAIL_BYTES = 256  # down a tile's column
 _CUBLAS_WORKSPACE_BYTES = 4 << 20
 
@@ -20,11 +21,15 @@ def schedule_product(
     pending: Pending, product: Product, stages: tuple[Stage, ...], result: Tensor, target: Target
 ) -> list[Launch]:
     tail = Tail.of((*pending.shape[:-1], product.cols), product, stages, result)
-    if stream := streaming(pending, product, target):
-        return _streamed(stream, tail, target)
-    if target.split_product and product.element is not Element.float64:
-        return on_hopper(pending, product, choose_tiling(Form.of(product), tail, target), target)
-    return _on_cublas(pending, product, tail, target)
+    stream = streaming(pending, product, target)
+    fits_wgmma = (
+        product.element is not Element.float64 and max(tail.view.rows, product.features, product.depth) < _TMA_LIMIT
+    )
+    if target.split_product and fits_wgmma and not (stream and stream.few_inputs):
+        tiling = choose_tiling(possible_forms(pending, product), tail, target)
+        if not stream or tiling.microseconds() < stream.microseconds():
+            return on_hopper(pending, product, tiling, target)
+    return _streamed(stream, tail, target) if stream else _on_cublas(pending, product, tail, target)
 
 
 def _streamed(stream: Streaming, tail: Tail, target: Target) -> list[Launch]:

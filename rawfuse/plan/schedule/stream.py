@@ -1,5 +1,6 @@
 """The kernel of a product with few rows or few columns, which is bound by reading its other operand."""
 
+import math
 from dataclasses import dataclass, replace
 
 from rawfuse.layers.arrays import Shape
@@ -16,6 +17,7 @@ _NARROW = 64  # columns
 _SMALL_PRODUCT, _DEPTH_OF_AN_OUTPUT = 1 << 26, 64  # multiply-adds
 _MOST_SLICES = 64  # they are added one after another
 _SHORTEST_SLICE = 4096
+_START, _BYTES_A_MICROSECOND, _FREE_COLUMNS = 3.0, 2.5e6, 36  # with more columns, arithmetic is the limit
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,11 @@ class Streaming:
     @property
     def slices(self) -> int:
         return ceil_div(self.pending.shape[-1], self.slice_depth)
+
+    def microseconds(self) -> float:
+        """On an H100, for few columns."""
+        input_bytes = math.prod(self.pending.shape) * self.product.element.size
+        return _START + input_bytes / _BYTES_A_MICROSECOND * max(self.product.features / _FREE_COLUMNS, 1)
 
     def kernel(self, after: Chain, result: Tensor) -> Kernel:
         pending, product, warps, element = self.pending, self.product, self.warps, self.product.element

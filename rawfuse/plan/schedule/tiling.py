@@ -14,19 +14,24 @@ BAND = 8
 _WIDTHS = (128, 64, 32)  # few, since each is a kernel to compile
 _WIDTH_STEP = 8  # of wgmma
 _SHARED_BYTES = 224 << 10  # for the tile and the stages
-_MOST_STAGES = 8
+_MOST_STAGES, _MOST_RAW_STAGES = 8, 6
 _MOST_SLICES = 64  # they are added one after another
 _SHORTEST_SLICE = 4  # stages
+_PRODUCTS_TO_HIDE_A_VALUE, _PRODUCTS_TO_HIDE_A_TAIL, _FEW_WAVES = 1024, 512, 3
 
 # In microseconds, fitted to an H100's times for every tiling of 95 random shapes.
 _PRODUCT_A_COLUMN = 1.43e-3  # of 128 rows by 32 values of K
 _COPY_INPUT, _COPY_A_COLUMN = 0.25, 1e-3  # of one stage
+_SPLIT_INPUT, _RAW_A_COLUMN = 0.42, 3.1e-3  # of one stage, for a raw input
+_LAUNCH = 3.0
+_BYTES_A_MICROSECOND = 3e6
 _HAND_OVER = 1.2
 _TAIL_A_COLUMN = 0.014
 _START_A_CLUSTER = 1.0
 _ADDING_SLICES, _ADDING_A_SLICE, _ADDING_A_SUM = 3.0, 0.17, 1.6e-6
 # As factors.
 _UNSHARED_COPIES = 1.025
+_HIDDEN = 0.6  # what packing costs inside the product
 _IDLE_COST = 0.65  # an idle SM leaves its power and its share of L2 to the others
 
 
@@ -53,16 +58,22 @@ class Tiling:
         return self.tail.branches * self.branch_cols
 
     @property
+    def input_box_rows(self) -> int:
+        """That one block copies, for its whole cluster."""
+        return TILE_ROWS // self.abreast
+
+    @property
     def tile_values(self) -> int:
         return TILE_ROWS * round_up(self.width, WARP)
 
     @property
     def stages(self) -> int:
-        return min((_SHARED_BYTES - 4 * self.tile_values) // self._stage_bytes, _MOST_STAGES)
+        most = _MOST_RAW_STAGES if self.form.raw_input else _MOST_STAGES
+        return min((_SHARED_BYTES - 4 * self.tile_values) // self._stage_bytes, most)
 
     @property
     def shared_bytes(self) -> int:
-        return 4 * self.tile_values + self.stages * self._stage_bytes + 1024  # the last is for barriers
+        return 4 * self.tile_values + self.stages * self._stage_bytes + 1024  # the last is for barriers and factors
 
     @property
     def _stage_bytes(self) -> int:
@@ -93,15 +104,33 @@ class Tiling:
         """Of the input, that the tasks which start at once need."""
         return min(ceil_div(self.clusters, BAND * self.panels_across) * BAND * TILE_ROWS, self.tail.view.rows)
 
+    def hides_packing(self, slowness: int = 1) -> bool:
+        """Whether the tail warps have time to pack all but the first rows, at 1 / `slowness` of their best rate."""
+        products, features = self.form.products, self.tail.view.cols * self.tail.branches
+        keeps_up = features * products >= _PRODUCTS_TO_HIDE_A_VALUE * slowness
+        has_time = self.form.depth * products >= _PRODUCTS_TO_HIDE_A_TAIL
+        return keeps_up and has_time and self.whole_tasks > _FEW_WAVES * self.clusters
+
     def microseconds(self) -> float:
+        form, multiplying = self.form, self.multiplying()
+        half_pass = 2 * self.tail.view.rows * form.depth / _BYTES_A_MICROSECOND  # over two bytes of each input value
+        time = max(multiplying, form.halves * half_pass)
+        if form.scaled and not form.raw_input:
+            time += _LAUNCH + (2 + form.halves) * half_pass * (_HIDDEN if self.hides_packing() else 1)
+        return time
+
+    def multiplying(self) -> float:
+        """In microseconds, if memory were no limit."""
         products = self.form.products * self.form.block_depth / 32
         stage = max(products * self.width * _PRODUCT_A_COLUMN, _COPY_INPUT + self.width * _COPY_A_COLUMN)
+        if self.form.raw_input:
+            stage = _SPLIT_INPUT + self.width * _RAW_A_COLUMN
         stage *= _UNSHARED_COPIES if self.abreast == 1 else 1
         tail = self.width * _TAIL_A_COLUMN
 
         def running(tasks: int, blocks: int) -> float:
             waves = tasks / self.clusters
-            waves += (math.ceil(waves) - waves) * _IDLE_COST
+            waves += (math.ceil(waves) - waves) * (1 if self.form.raw_input else _IDLE_COST)
             return waves * (max(blocks * stage, tail) + _HAND_OVER)
 
         time = running(self.whole_tasks, self.blocks) + tail + (self.abreast - 1) * _START_A_CLUSTER
@@ -112,15 +141,15 @@ class Tiling:
         return time
 
 
-def choose_tiling(form: Form, tail: Tail, target: Target) -> Tiling:
-    return min(tilings(form, tail, target), key=Tiling.microseconds)
+def choose_tiling(forms: list[Form], tail: Tail, target: Target) -> Tiling:
+    return min(tilings(forms, tail, target), key=lambda tiling: (tiling.microseconds(), tiling.multiplying()))
 
 
-def tilings(form: Form, tail: Tail, target: Target) -> Iterator[Tiling]:
-    for whole in _shapes(form, tail, target):
+def tilings(forms: list[Form], tail: Tail, target: Target) -> Iterator[Tiling]:
+    for whole in (each for form in forms for each in _shapes(form, tail, target)):
         # The panels that would leave most of the chip idle in the last wave can be cut along K.
         spare = whole.whole_tasks % whole.clusters
-        may_slice = spare and (spare == whole.whole_tasks or not tail.reduces_columns)
+        may_slice = spare and not whole.form.raw_input and (spare == whole.whole_tasks or not tail.reduces_columns)
         for slices in range(1, min(max(whole.blocks // _SHORTEST_SLICE, 1), _MOST_SLICES if may_slice else 1) + 1):
             tiling = replace(whole, sliced_panels=spare if slices > 1 else 0, slices=slices)
             if ceil_div(whole.blocks, tiling.blocks_a_slice) == slices:
