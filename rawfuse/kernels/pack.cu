@@ -1,4 +1,4 @@
-// Packs the first `first_rows` rows (pack.cuh). For an input, product.cu packs the rest, and this clears its `progress`.
+// Packs as many rows (pack.cuh) as the grid covers. product.cu packs the rest of an input; this clears its `progress`.
 #include "pack.cuh"
 
 static_assert(PACK_TEAM <= 32 || PACK_TEAM == THREADS);

@@ -3,8 +3,9 @@
 #include "statistics.cuh"
 #include "tile.cuh"
 
-// Hands `put` each vector, with its row and column in the tile. A TEAM of threads holds a group in registers. Each
-// thread keeps its columns from row to row, so the operands that vary only by column are loaded once.
+// Calls put(vector, r, row, c, skipped) for the vector at (r, c + skipped) in the tile, where `skipped` is a constant.
+// A TEAM of threads holds a group in registers. Each thread keeps its columns from row to row, so the operands that
+// vary only by column are loaded once.
 template <class Put> DEV void sweep(const Args& args, const Tile& tile, int thread, Put put) {
   constexpr int STEP = TEAM * VECTOR, VECTORS = ceil_div(GROUP, STEP);
   constexpr int THREADS_A_ROW = TILE_COLS / GROUP * TEAM, ROWS_AT_ONCE = TAIL_THREADS / THREADS_A_ROW;
@@ -15,9 +16,9 @@ template <class Put> DEV void sweep(const Args& args, const Tile& tile, int thre
   int owned = thread < ROWS_AT_ONCE * THREADS_A_ROW && first < end ? ceil_div(end - first, STEP) : 0;
   auto col = [&](int i) { return tile.col + least(first + i * STEP, tile.cols - VECTOR); };
 
-#define PRELOADED(chain)                                                                                   \
-  [&, operands = by_lane<VECTORS>([&](int i) { return preload_##chain<VECTOR>(args, col(i)); })](Vec<VECTOR> v, \
-      Index row, int i) { return chain(v, args, row, col(i), operands[i]); }
+#define PRELOADED(chain)                                                                         \
+  [&, operands = by_lane<VECTORS>([&](int i) { return preload_##chain<VECTOR>(args, col(i)); })] \
+  (Vec<VECTOR> v, Index row, int i) { return chain(v, args, row, col(i), operands[i]); }
 #if BRANCHES == 2
   auto first_side = PRELOADED(first_branch);
   auto second_side = PRELOADED(second_branch);
@@ -41,7 +42,8 @@ template <class Put> DEV void sweep(const Args& args, const Tile& tile, int thre
     for (int i = 0; i < VECTORS; ++i) {
       held[i] = sums(i, 0);
 #if BRANCHES == 2
-      held[i] = each([](Real a, Real b) { return a * b; }, first_side(held[i], row, i), second_side(sums(i, 1), row, i));
+      auto times = [](Real a, Real b) { return a * b; };
+      held[i] = each(times, first_side(held[i], row, i), second_side(sums(i, 1), row, i));
 #endif
       held[i] = before_groups(held[i], row, i);
     }

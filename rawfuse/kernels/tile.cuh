@@ -13,7 +13,8 @@ struct Tile {
   int rows, cols;  // that lie inside the result
 
   static DEV Tile at(Real* values, const Args& args, Index row, Index col) {
-    return {values, row, col, int(least<Index>(args.rows - row, TILE_ROWS)), int(least<Index>(args.cols - col, TILE_COLS))};
+    int rows = least<Index>(args.rows - row, TILE_ROWS), cols = least<Index>(args.cols - col, TILE_COLS);
+    return {values, row, col, rows, cols};
   }
 
   // The swizzle spreads both an accumulator fragment and a column of vectors over all banks.

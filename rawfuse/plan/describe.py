@@ -19,8 +19,8 @@ _ROLES = {
         "": f"16-bit {_WGMMA}",
     },
     "stream": {
-        "SPLIT_DEPTH": "product of few rows or columns, in slices of K to fill the chip",
-        "": "product of few rows or columns, which reads the other operand once",
+        "SPLIT_DEPTH": "small or narrow product, in slices of K to fill the chip",
+        "": "small or narrow product, on unpacked operands",
     },
     "draw": {"": "draws the key of a Dropout mask"},
     "tail": {"SPLIT_DEPTH": "adds the slices of K that filled the chip, and runs their tail", "": "the product's tail"},

@@ -1,15 +1,12 @@
 """Says what each kind of layer is in stages. Which stages share a kernel is fuse.py's decision."""
 
 import math
-from typing import Literal, TypeAlias
 
 import numpy as np
 
 from rawfuse.layers.arrays import Shape
-from rawfuse.layers.base import Layer, join
+from rawfuse.layers.base import Layer
 from rawfuse.layers.containers import Gated, Residual, Sequential
-from rawfuse.layers.dropout import Dropout
-from rawfuse.layers.elementwise import Elementwise
 from rawfuse.layers.flatten import Flatten
 from rawfuse.layers.linear import Linear
 from rawfuse.layers.norms import GroupNorm, LayerNorm, Norm, RMSNorm
@@ -19,22 +16,22 @@ from rawfuse.layers.reductions import Distribution, Reduction
 from rawfuse.layers.running_norms import BatchNorm, RunningNorm
 from rawfuse.plan.cuts import can_repeat, too_long
 from rawfuse.plan.elements import Element
+from rawfuse.plan.formulas import Run, adding_bias, affine, as_pointwise, children_of, origin_of, sides_of, unnested
 from rawfuse.plan.fuse import Fuser
-from rawfuse.plan.memory import MaskKey, Positions, Split, Tensor
-from rawfuse.plan.steps import Branch, Chain, Fork, Formula, Normalise, Origin, Product, Reduce, Running
+from rawfuse.plan.memory import Split, Tensor
+from rawfuse.plan.steps import Branch, Fork, Formula, Normalise, Origin, Product, Reduce, Running
 
 _ZERO = Parameter(np.zeros((), np.float32))
-_Run: TypeAlias = list[tuple[str, Layer]]  # layers in order, each with its path
 
 
 def lower(layer: Layer, path: str, fuser: Fuser) -> None:
     """Hands the stages of `layer` to `fuser`, in order."""
     if isinstance(layer, Sequential):
-        _lower_run(_children(layer, path), fuser)
+        _lower_run(children_of(layer, path), fuser)
         return
-    shape, result, origin = fuser.shape, layer.output_shape(fuser.shape), _origin(layer, path)
+    shape, result, origin = fuser.shape, layer.output_shape(fuser.shape), origin_of(layer, path)
     element = fuser.element
-    chain = _as_pointwise([(path, layer)], shape, element)
+    chain = as_pointwise([(path, layer)], shape, element)
     if chain is not None and not too_long(chain):
         fuser.extend(chain, result)
     elif isinstance(layer, Gated) and (pair := _pair_of_linears(layer, path, shape, element)):
@@ -47,7 +44,7 @@ def lower(layer: Layer, path: str, fuser: Fuser) -> None:
             fuser.add(Product(origin, (branch,), element, fuser.tf32), result)
         else:
             fuser.restart(Tensor.of(_ZERO, element), result)
-        fuser.extend(_adding_bias(layer, origin, element), result)
+        fuser.extend(adding_bias(layer, origin, element), result)
     elif isinstance(layer, Flatten):
         fuser.reshape(origin, result)
     elif isinstance(layer, Reduction) and not math.prod(shape) and layer.of_nothing is not None:
@@ -62,7 +59,7 @@ def lower(layer: Layer, path: str, fuser: Fuser) -> None:
         else:
             fuser.restart(Tensor.of(_ZERO, element), result)
         if isinstance(layer, Norm):
-            fuser.extend(_affine(layer, origin, shape, element), result)
+            fuser.extend(affine(layer, origin, shape, element), result)
 
 
 def require_kernels(model: Layer) -> None:
@@ -72,45 +69,21 @@ def require_kernels(model: Layer) -> None:
             if kind.__module__.startswith("rawfuse.layers.") or "cuda" in vars(kind):
                 break
             for method in sorted({"forward", "evaluate", "reduce"} & vars(kind).keys()):
-                raise TypeError(f"{_origin(layer, path)} has no kernel for the {method} method of {kind.__name__}")
+                raise TypeError(f"{origin_of(layer, path)} has no kernel for the {method} method of {kind.__name__}")
 
 
-def _origin(layer: Layer, path: str) -> Origin:
-    if isinstance(layer, Residual | Gated):
-        return Origin(path, "Residual's sum" if isinstance(layer, Residual) else "Gated's product")
-    return Origin(path, repr(layer))
-
-
-def _children(layer: Layer, path: str) -> _Run:
-    return [(join(path, key), child) for key, child in layer.children.items()]
-
-
-def _unnested(run: _Run) -> _Run:
-    """With the layers of each Sequential in its place."""
-    parts = (_unnested(_children(each, at)) if isinstance(each, Sequential) else [(at, each)] for at, each in run)
-    return [placed for part in parts for placed in part]
-
-
-def _sides(layer: Residual | Gated, path: str) -> tuple[Literal["+", "*"], _Run, _Run]:
-    children = _children(layer, path)
-    return ("+", [], children) if isinstance(layer, Residual) else ("*", children[:1], children[1:])
-
-
-def _lower_run(run: _Run, fuser: Fuser) -> None:
+def _lower_run(run: Run, fuser: Fuser) -> None:
     for path, layer in run:
         lower(layer, path, fuser)
 
 
 def _lower_fork(layer: Residual | Gated, path: str, fuser: Fuser) -> None:
     """One side becomes an operand at the end of the other. It is stored, unless it can be computed there."""
-    origin, result, (operator, first, second) = (
-        _origin(layer, path),
-        layer.output_shape(fuser.shape),
-        _sides(layer, path),
-    )
+    origin, result = origin_of(layer, path), layer.output_shape(fuser.shape)
+    operator, first, second = sides_of(layer, path)
     start = fuser.keep(f"{origin} needs its input again later")
     for cheap, main in ((first, second), (second, first)):
-        if (chain := _as_pointwise(cheap, start.shape, fuser.element)) is not None and can_repeat(chain):
+        if (chain := as_pointwise(cheap, start.shape, fuser.element)) is not None and can_repeat(chain):
             source, chain = start.source, start.chain + chain
             _lower_run(main, fuser)
             break
@@ -127,22 +100,17 @@ def _lower_fork(layer: Residual | Gated, path: str, fuser: Fuser) -> None:
 def _pair_of_linears(layer: Gated, path: str, shape: Shape, element: Element) -> tuple[Branch, ...] | None:
     """If each side is a Linear of one size with only pointwise layers after it, so that one product can do both."""
     branches = []
-    for side in _children(layer, path):
-        run = _unnested([side])
+    for side in children_of(layer, path):
+        run = unnested([side])
         if not (run and isinstance(linear := run[0][1], Linear) and linear.in_features):
             return None
-        origin, result = _origin(linear, run[0][0]), linear.output_shape(shape)
-        chain = _as_pointwise(run[1:], result, element)
+        origin, result = origin_of(linear, run[0][0]), linear.output_shape(shape)
+        chain = as_pointwise(run[1:], result, element)
         if chain is None or too_long(chain) or result != layer.output_shape(shape):
             return None
-        chain = _adding_bias(linear, origin, element) + chain
+        chain = adding_bias(linear, origin, element) + chain
         branches.append(Branch(origin, linear.held["weight"], linear.held.get("bias"), chain))
     return tuple(branches)
-
-
-def _adding_bias(layer: Linear, origin: Origin, element: Element) -> Chain:
-    bias = layer.held.get("bias")
-    return (Formula(origin, "return x + bias;", (("bias", Tensor.of(bias, element)),)),) if bias else ()
 
 
 def _core(layer: Layer, origin: Origin, shape: Shape, element: Element) -> Normalise | Reduce:
@@ -171,55 +139,3 @@ def _running(layer: RunningNorm) -> Running | None:
         return None
     batches = layer.held["num_batches_tracked"] if isinstance(layer, BatchNorm) else None
     return Running(layer.held["running_mean"], layer.held["running_var"], batches, layer.momentum)
-
-
-def _as_pointwise(run: _Run, shape: Shape, element: Element) -> Chain | None:
-    """The layers as a pointwise chain, if they are one."""
-    whole: Chain = ()
-    for path, layer in _unnested(run):
-        if (chain := _formulas(layer, path, shape, element)) is None:
-            return None
-        whole, shape = whole + chain, layer.output_shape(shape)
-    return whole
-
-
-def _formulas(layer: Layer, path: str, shape: Shape, element: Element) -> Chain | None:
-    origin = _origin(layer, path)
-    if isinstance(layer, Elementwise):
-        held = _parameters(layer, shape, element, *layer.held)
-        return (Formula(origin, layer.cuda, (*layer.constants().items(), *held)),)
-    if isinstance(layer, Dropout):
-        return (_dropping(layer, origin, shape),) if layer.drops else ()
-    if isinstance(layer, RunningNorm) and not layer.measures:
-        held = _parameters(layer, shape, element, "running_mean", "running_var")
-        standardise = Formula(
-            origin, "return (x - running_mean) * rsqrt(running_var + eps);", (("eps", layer.eps), *held)
-        )
-        return (standardise, *_affine(layer, origin, shape, element))
-    if isinstance(layer, Residual | Gated):
-        operator, *sides = _sides(layer, path)
-        first, second = (_as_pointwise(side, shape, element) for side in sides)
-        return None if first is None or second is None else (Fork(origin, operator, first, second),)
-    return None
-
-
-def _parameters(
-    layer: Norm | Elementwise, shape: Shape, element: Element, *names: str
-) -> tuple[tuple[str, Tensor], ...]:
-    later_axes = layer.later_axes(shape)
-    return tuple((name, Tensor.of(layer.held[name], element).with_trailing_axes(later_axes)) for name in names)
-
-
-def _affine(layer: Norm, origin: Origin, shape: Shape, element: Element) -> Chain:
-    if "bias" in layer.held:
-        return (Formula(origin, "return fma(x, weight, bias);", _parameters(layer, shape, element, "weight", "bias")),)
-    if "weight" in layer.held:
-        return (Formula(origin, "return x * weight;", _parameters(layer, shape, element, "weight")),)
-    return ()
-
-
-def _dropping(layer: Dropout, origin: Origin, shape: Shape) -> Formula:
-    key = Tensor.dense(MaskKey(Element.int64.size, layer.generator), (), Element.int64)
-    position = Tensor.dense(Positions(), shape, Element.int64)
-    operands = ("key", key), ("position", position), ("threshold", layer.threshold), ("gain", layer.gain)
-    return Formula(origin, "return x * (random_bits(key, position) >= threshold ? gain : 0);", operands)

@@ -22,9 +22,8 @@ def schedule_product(
 ) -> list[Launch]:
     tail = Tail.of((*pending.shape[:-1], product.cols), product, stages, result)
     stream = streaming(pending, product, target)
-    fits_wgmma = (
-        product.element is not Element.float64 and max(tail.view.rows, product.features, product.depth) < _TMA_LIMIT
-    )
+    longest = max(tail.view.rows, product.features, product.depth)
+    fits_wgmma = product.element is not Element.float64 and longest < _TMA_LIMIT
     if target.split_product and fits_wgmma and not (stream and stream.few_inputs):
         tiling = choose_tiling(possible_forms(pending, product), tail, target)
         if not stream or tiling.microseconds() < stream.microseconds():

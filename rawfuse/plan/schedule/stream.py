@@ -1,4 +1,4 @@
-"""The kernel of a product with few rows or few columns, which is bound by reading its other operand."""
+"""The kernel of a product that is small, or has few rows or columns, and so is not worth packing for."""
 
 import math
 from dataclasses import dataclass, replace
@@ -139,6 +139,5 @@ def _arranged(pending: Pending, product: Product, few_inputs: bool, warps: _Warp
     warps = replace(warps, deep=round_down_to_power_of_two(deep))
     blocks = ceil_div(many, warps.each * warps.count // warps.deep) * abreast
     slices = max(1, min(target.sm_count // blocks, depth // _SHORTEST_SLICE, _MOST_SLICES))
-    return Streaming(
-        pending, product, few_inputs, warps, blocks, abreast, round_up(ceil_div(depth, slices), warps.deep * run)
-    )
+    slice_depth = round_up(ceil_div(depth, slices), warps.deep * run)
+    return Streaming(pending, product, few_inputs, warps, blocks, abreast, slice_depth)
