@@ -190,7 +190,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTERS product(const 
     prefetch_map(args.input_map), prefetch_map(args.weight_map);
   }
   if (threadIdx.x < 32) shared.first_task = first_task(args);
-  ABREAST > 1 ? sync_cluster() : __syncthreads();
+  __syncthreads();
+  if (ABREAST > 1) sync_cluster();
   follow_earlier_kernels();
 
   constexpr int MMA_REGISTERS = RAW_INPUT && SUM_COLS > 96 ? 160 : 144;

@@ -29,7 +29,8 @@ def assert_builds(kernels, arch):
         shared_bytes = built.static_shared_bytes + kernel.shared_bytes + 1024
         assert shared_bytes * kernel.constants.get("RESIDENT", 1) <= typical_target(arch).shared_bytes_per_sm
         if kernel.name == "product":
-            assert built.spilled_bytes == 0
+            # Splitting the input in registers leaves none to spare, so a few counters are reloaded once a tile.
+            assert built.spilled_bytes <= (64 if kernel.constants["RAW_INPUT"] else 0)
             assert "Potential Performance Loss" not in built.log  # a serialised wgmma, or an ignored setmaxnreg
 
 
@@ -76,6 +77,7 @@ def test_64_bit_indices(arch):
     kernels = plan(model, (2**20, 8, 8192), typical_target(arch)).kernels
     for layer in (rf.Softmax(1), rf.Softmax(0), rf.MaxPool1d(2), rf.Dropout(), rf.Linear(8192, 4)):
         kernels += plan(layer, (2**16, 8, 8192), typical_target(arch)).kernels
+    kernels += plan(rf.Linear(8191, 4), (2**19, 8191), typical_target(arch)).kernels
     assert {"normalise_rows", "normalise_columns", "staged", "stream", "reduce", "map"} <= {
         kernel.name for kernel in kernels if kernel.wide_index
     }
