@@ -55,6 +55,7 @@ PRODUCTS = {
     "sixteen rows": ((2, 8, 9000), lambda: [Linear(9000, 96), rf.RMSNorm(96)]),
     "few rows in slices": ((7, 70_001), lambda: [Linear(70_001, 20), rf.ReLU()]),
     "few columns": ((1001, 515), lambda: [Bias(515), Linear(515, 10), rf.Softmax()]),
+    "long rows that tiles share": ((140, 4300), lambda: [SiLU(), Linear(4300, 600)]),
     "tall and narrow": ((4300, 515), lambda: [Linear(515, 50), SiLU()]),
     "deep and narrow": ((60, 30_001), lambda: [Linear(30_001, 40), rf.LayerNorm(40)]),
     "pooled and stored": ((150, 64), lambda: [Linear(64, 263), Mish(), rf.AvgPool1d(3), Bias(87), Bias((150, 1))]),

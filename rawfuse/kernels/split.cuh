@@ -7,7 +7,7 @@
 
 constexpr int HALVES = LOW_PARTS ? 2 : 1, BLOCK_DEPTH = 64 / HALVES;
 constexpr int TOP_EXPONENT = 15;  // scaled values are below 2^15
-constexpr float SPLIT_ERROR = LOW_PARTS ? 0x1p-20f : 0x1p-11f;  // of a value; any more counts as lost
+constexpr float SPLIT_ERROR = LOW_PARTS ? 0x1p-21f : 0x1p-11f;  // of a value; any more counts as lost
 constexpr float SUBNORMAL_ERROR = 0x1p-25f, LOSSLESS_FROM = SUBNORMAL_ERROR / SPLIT_ERROR;
 constexpr float GUARD_TOLERANCE = LOW_PARTS ? 0x1p-19f : 0x1p-13f;
 

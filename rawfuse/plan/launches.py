@@ -24,6 +24,7 @@ class TensorMap:
     halves: int
     pitch: int  # from one row to the next, in halves
     box_rows: int
+    fetch_bytes: int = 256  # that L2 reads from memory on a miss
 
 
 Argument: TypeAlias = int | float | Divisor | Tensor | Address | TensorMap

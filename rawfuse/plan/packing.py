@@ -51,7 +51,7 @@ class Form:
     def stages_a_flush(self) -> int:
         """After which the error of one running sum could pass what is promised, or show in 16 bits."""
         if self.halves == 2:
-            return 32 if self.raw_input else 64
+            return 64 * self.run
         return (8192 if self.scaled else 32768) // self.block_depth
 
     @property

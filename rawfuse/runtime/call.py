@@ -80,7 +80,7 @@ def _prepared(model: Layer, x: DeviceArray, device: int, tf32: bool) -> _Call:
     modes = tuple([layer.training for layer in layers])
     key = (revision, modes, x.shape, x.strides, x.dtype, x.data.ptr % VECTOR_BYTES, device, tf32)
     call = calls.prepared.get(key)
-    if call and all(statistic.live is live for statistic, live in call.statistics):
+    if call and (not call.statistics or all(statistic.live is live for statistic, live in call.statistics)):
         return call
 
     with _preparing:
@@ -102,6 +102,5 @@ def _prepare(model: Layer, x: DeviceArray, device: int, tf32: bool) -> _Call:
     stored = {buffer: device_copy(buffer) for buffer in buffers if isinstance(buffer, Stored)}
     tables = {buffer: pair_order(device) for buffer in buffers if isinstance(buffer, PairOrder)}
     statistics = [(each.parameter, each.parameter.live) for each in stored if isinstance(each.parameter, Statistic)]
-    return _Call(
-        Output(planned.output), Executable(planned.program, dict([*stored.items(), *tables.items()])), statistics
-    )
+    executable = Executable(planned.program, dict([*stored.items(), *tables.items()]))
+    return _Call(Output(planned.output), executable, statistics)

@@ -1,7 +1,8 @@
 """Launches a compiled kernel through the driver, since CuPy cannot let one kernel start before another has ended."""
 
 import ctypes
-from functools import lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import cupy as cp
@@ -10,15 +11,7 @@ from rawfuse.plan.launches import Kernel
 from rawfuse.runtime.gpu import device_target, require
 
 _OLDEST_THAT_OVERLAPS = 90  # see follow_earlier_kernels in kernels/basics.cuh
-
-
-class Parameters:
-    """A kernel's one argument, as the driver takes it."""
-
-    def __init__(self, data: bytearray) -> None:
-        self._data = (ctypes.c_char * len(data)).from_buffer(data)
-        self._pointer = ctypes.c_void_p(ctypes.addressof(self._data))
-        self.address = ctypes.addressof(self._pointer)
+_DRIVER_INTERFACE = 12000
 
 
 class Launcher:
@@ -26,9 +19,8 @@ class Launcher:
 
     def __init__(self, kernel: Kernel, source: str) -> None:
         driver, device = require("cuda.bindings.driver"), cp.cuda.runtime.getDevice()
-        self._name, self._launch = kernel.name, driver.cuLaunchKernelEx
-        self._compiled = _compile(source, kernel.name, kernel.arch, kernel.shared_bytes, device)
-        self._function = driver.CUfunction(self._compiled.kernel.ptr)
+        compiled = _compile(source, kernel.name, kernel.arch, kernel.shared_bytes, device)
+        self._function = _Borrowed(compiled.kernel.ptr, compiled)
         blocks, threads, shared_bytes = kernel.blocks, kernel.threads, kernel.shared_bytes
 
         attribute = driver.CUlaunchAttribute()
@@ -50,10 +42,35 @@ class Launcher:
 
         self._configuration = configuration
 
-    def __call__(self, parameters: Parameters, stream: int) -> None:
-        (status,) = self._launch(self._configuration(stream), self._function, parameters.address, 0)
+    def prepare(self, arguments: bytearray, stream: int) -> Callable[[], object]:
+        """A call that queues the kernel, with nothing left to convert."""
+        config = self._configuration(stream)
+        parameters = ctypes.pointer(ctypes.pointer(ctypes.c_char.from_buffer(arguments)))
+        return partial(_launch_kernel(), _Borrowed(config.getPtr(), config), self._function, parameters, None)
+
+
+class _Borrowed(ctypes.c_void_p):
+    """An address that keeps its owner alive."""
+
+    def __init__(self, address: int, owner: object) -> None:
+        super().__init__(address)
+        self._owner = owner
+
+
+@cache
+def _launch_kernel() -> Any:
+    """The driver's own function, since the bindings' wrapper converts every argument on every launch."""
+    driver = require("cuda.bindings.driver")
+
+    def raise_on_failure(status: int, *_: object) -> None:
         if status:
-            raise RuntimeError(f"launching the {self._name} kernel failed with {status!r}")
+            raise RuntimeError(f"launching a kernel failed with {driver.CUresult(status)!r}")
+
+    status, address, _ = driver.cuGetProcAddress(b"cuLaunchKernelEx", _DRIVER_INTERFACE, 0)
+    raise_on_failure(status)
+    function: Any = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(address)
+    function.errcheck = raise_on_failure
+    return function
 
 
 @lru_cache(maxsize=1024)

@@ -8,7 +8,7 @@ from rawfuse.runtime.gpu import require
 
 
 @lru_cache(maxsize=1024)  # the pool hands out the same few addresses again and again
-def encode(address: int, rows: int, halves: int, pitch: int, box_rows: int) -> bytes:
+def encode(address: int, rows: int, halves: int, pitch: int, box_rows: int, fetch_bytes: int) -> bytes:
     driver = require("cuda.bindings.driver")
     status, encoded = driver.cuTensorMapEncodeTiled(
         driver.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
@@ -20,7 +20,7 @@ def encode(address: int, rows: int, halves: int, pitch: int, box_rows: int) -> b
         [driver.cuuint32_t(1)] * 2,
         driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
-        driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+        getattr(driver.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_L2_{fetch_bytes}B"),
         driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
     if status:

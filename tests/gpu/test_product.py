@@ -144,6 +144,15 @@ def test_error_is_of_float32_size(cp, path, depth, positive, rows):
     assert relative_error(run(linear(weight), x), exact) <= max(5e-7, 2 * theirs)
 
 
+@pytest.mark.parametrize("path", ["whole", "raw"], indirect=True)
+def test_small_terms_that_every_add_rounds_away(path):
+    """After one large term, each of the others is just under half of what its sum can hold."""
+    shares = 2.0 ** -np.linspace(24, 32, 200)
+    x = np.ones((len(shares), 8192)) * shares[:, None]
+    x[:, 0] = 1
+    assert_within_bound(np.sqrt(x), np.sqrt(x))
+
+
 def test_cublas_ignores_cupys_tf32_switch():
     script = """
 import cupy as cp, numpy as np, rawfuse as rf

@@ -1,5 +1,7 @@
 """The launches of a product on kernels/product.cu."""
 
+from dataclasses import replace
+
 from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Argument, Divisor, Kernel, Launch
 from rawfuse.plan.memory import Address, PairOrder, Tensor
@@ -38,8 +40,8 @@ def on_hopper(pending: Pending, product: Product, tiling: Tiling, target: Target
             **_wgmma(tiling.width, product.element, form.raw_input),
         },
         {
-            "input_map": operands.input_map,
-            "weight_map": operands.weight_map,
+            "input_map": replace(operands.input_map, fetch_bytes=tiling.fetch_bytes),
+            "weight_map": replace(operands.weight_map, fetch_bytes=tiling.fetch_bytes),
             **({"pair_order": Address(PairOrder())} if tiling.abreast > 1 else {}),
             "sums": sums,
             "tasks": tiling.tasks,

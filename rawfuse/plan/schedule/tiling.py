@@ -15,6 +15,7 @@ _WIDTHS = (128, 64, 32)  # few, since each is a kernel to compile
 _WIDTH_STEP = 8  # of wgmma
 _SHARED_BYTES = 224 << 10  # for the tile and the stages
 _MOST_STAGES, _MOST_RAW_STAGES = 8, 6
+_LONG_ROW_BYTES = 16 << 10
 _MOST_SLICES = 64  # they are added one after another
 _SHORTEST_SLICE = 4  # stages
 _PRODUCTS_TO_HIDE_A_VALUE, _PRODUCTS_TO_HIDE_A_TAIL, _FEW_WAVES = 1024, 512, 3
@@ -61,6 +62,15 @@ class Tiling:
     def input_box_rows(self) -> int:
         """That one block copies, for its whole cluster."""
         return TILE_ROWS // self.abreast
+
+    @property
+    def fetch_bytes(self) -> int:
+        """On a miss in L2. Two lines are faster, most of all for rows a multiple of 4 KiB apart.
+
+        On other long rows that blocks share they measured up to 16% slower, as if the blocks fell out of step.
+        """
+        row_bytes, shared = self.blocks * LINE_BYTES, min(self.panels_down, self.panels_across) > 1
+        return LINE_BYTES if shared and row_bytes > _LONG_ROW_BYTES and row_bytes % 4096 else 2 * LINE_BYTES
 
     @property
     def tile_values(self) -> int:
