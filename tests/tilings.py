@@ -28,8 +28,8 @@ SHAPE = (500, 700)
 
 def force(monkeypatch, kind):
     def choose(forms, tail, target):
-        forms = forms[-1:] if "raw" in kind else forms[:1]
-        return max(tiling.tilings(forms, tail, dataclasses.replace(target, sm_count=7)), key=KINDS[kind])
+        choices = tiling.tilings(forms, tail, dataclasses.replace(target, sm_count=7))
+        return max(choices, key=lambda each: (each.form.raw_input == ("raw" in kind), KINDS[kind](each)))
 
     monkeypatch.setattr(product, "streaming", lambda *_: None)
     monkeypatch.setattr(product, "choose_tiling", choose)

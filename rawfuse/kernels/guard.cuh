@@ -20,9 +20,9 @@ DEV const RowScale* weight_scale(const Args& args, const Tile& tile, int c) {
   return reinterpret_cast<const RowScale*>(args.weight_scales) + tile.feature(args, c);
 }
 
-// Brings into L1 what settle_in_registers will read.
+// Brings into L1 the scales that a warp will settle its sums with.
 DEV void prefetch_scales(const Args& args, const Tile& tile, int top, int lane) {
-  prefetch(lane < 16 ? input_scale(args, tile, top + lane) : weight_scale(args, tile, (lane - 16) * 9));
+  prefetch(lane < 16 && !RAW_INPUT ? input_scale(args, tile, top + lane) : weight_scale(args, tile, lane % 16 * 9));
 }
 
 // The usual case, on a warp's accumulators: every sum is safe beside the worst column's loss, and the scales fit
@@ -105,7 +105,7 @@ template <class Wanted> DEV void settle_strips(const Args& args, const Tile& til
   for (int patch = thread / 32; patch < PATCHES; patch += WARPS) {
     int strip = patch / PATCHES_ACROSS, left = patch % PATCHES_ACROSS * PATCH_COLS;
     if (wanted(strip) && strip * PATCH_ROWS < tile.rows && (BRANCHES > 1 || left < tile.cols))
-      settle_patch(args, tile, strip * PATCH_ROWS, left, thread % 32, singles);
+      settle_patch(args, tile, strip * PATCH_ROWS, left, afresh(thread) % 32, singles);
   }
   sync_tail();
 #pragma unroll 1

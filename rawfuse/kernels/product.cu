@@ -124,7 +124,7 @@ DEV void multiply_tiles(Shared& shared, const Args& args, Index number) {
   for (; number < args.tasks; number += task_step(), tile_parity ^= 1) {
     Multiplier multiplier = {shared.stages, ring, warpgroup};
 #if SCALED
-    shared.stages.filled[ring.at].wait(ring.parity);  // so the rows have been packed
+    if (PACKS) shared.stages.filled[ring.at].wait(ring.parity);  // so the rows have been packed
     prefetch_scales(args, place_of(args, number), warp * 16, afresh(threadIdx.x) % 32);
 #endif
     for (int done = 0, blocks = Task::at(args, number).blocks; done < blocks; done += STAGES_PER_FLUSH) {

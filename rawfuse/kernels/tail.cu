@@ -34,16 +34,19 @@ extern "C" __global__ void __launch_bounds__(TAIL_THREADS) tail(const __grid_con
   auto c = [](int i) { return (threadIdx.x + i * TAIL_THREADS) * V % PITCH; };
   auto fetch = [&](Index slice, int i) {
     const Real* sums = args.sums + slice * slice_size + place(r(i), c(i));
-    return r(i) < tile.rows && tile.has_sums(c(i)) ? *reinterpret_cast<const Vec<V>*>(sums) : Vec<V>{};
+    bool exists = r(i) < tile.rows && tile.has_sums(c(i)) && slice < args.slices;
+    return exists ? *reinterpret_cast<const Vec<V>*>(sums) : Vec<V>{};
   };
   Vec<V> held[VECTORS];
 #pragma unroll
   for (int i = 0; i < VECTORS; ++i) held[i] = fetch(0, i);
 #if SPLIT_DEPTH
-#pragma unroll 4
-  for (Index slice = 1; slice < args.slices; ++slice)
+  auto add = [](Real sum, Real a, Real b, Real c, Real d) { return sum + ((a + b) + (c + d)); };  // to round less often
+#pragma unroll 1
+  for (Index at = 1; at < args.slices; at += 4)
 #pragma unroll
-    for (int i = 0; i < VECTORS; ++i) held[i] = each([](Real a, Real b) { return a + b; }, held[i], fetch(slice, i));
+    for (int i = 0; i < VECTORS; ++i)
+      held[i] = each(add, held[i], fetch(at, i), fetch(at + 1, i), fetch(at + 2, i), fetch(at + 3, i));
 #endif
 #pragma unroll
   for (int i = 0; i < VECTORS; ++i) tile.vector<V>(r(i), c(i)) = held[i];

@@ -8,7 +8,7 @@ from typing import Any
 import cupy as cp
 
 from rawfuse.plan.launches import Kernel
-from rawfuse.runtime.gpu import device_target, require
+from rawfuse.runtime.gpu import NoGpuError, device_target, require
 
 _OLDEST_THAT_OVERLAPS = 90  # see follow_earlier_kernels in kernels/basics.cuh
 _DRIVER_INTERFACE = 12000
@@ -54,7 +54,7 @@ class _Borrowed(ctypes.c_void_p):
 
     def __init__(self, address: int, owner: object) -> None:
         super().__init__(address)
-        self._owner = owner
+        self.owner = owner
 
 
 @cache
@@ -62,12 +62,13 @@ def _launch_kernel() -> Any:
     """The driver's own function, since the bindings' wrapper converts every argument on every launch."""
     driver = require("cuda.bindings.driver")
 
-    def raise_on_failure(status: int, *_: object) -> None:
+    def raise_on_failure(status: int, _: object, arguments: Any) -> None:
         if status:
-            raise RuntimeError(f"launching a kernel failed with {driver.CUresult(status)!r}")
+            raise RuntimeError(f"launching {arguments[1].owner.name} failed with {driver.CUresult(status)!r}")
 
     status, address, _ = driver.cuGetProcAddress(b"cuLaunchKernelEx", _DRIVER_INTERFACE, 0)
-    raise_on_failure(status)
+    if status or not address:
+        raise NoGpuError("rawfuse needs a driver for CUDA 12 or later")
     function: Any = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(address)
     function.errcheck = raise_on_failure
     return function

@@ -132,6 +132,11 @@ def test_few_tiles_of_a_deep_product_are_sliced_to_fill_the_chip():
     assert product.blocks >= 0.9 * HOPPER.sm_count
 
 
+def test_a_very_deep_product_is_sliced_however_many_tiles_it_has():
+    _, product, _ = plan(Linear(200_000, 128), (132 * 128, 200_000), HOPPER).kernels
+    assert product.arguments["whole_tasks"] == 0
+
+
 def test_one_more_row_than_a_wave_is_not_another_wave():
     _, product, _ = plan(Linear(8192, 256), (66 * 128 + 1, 8192), HOPPER).kernels
     assert product.arguments["whole_tasks"] * product.constants["ABREAST"] == HOPPER.sm_count

@@ -16,7 +16,8 @@ _WIDTH_STEP = 8  # of wgmma
 _SHARED_BYTES = 224 << 10  # for the tile and the stages
 _MOST_STAGES, _MOST_RAW_STAGES = 8, 6
 _LONG_ROW_BYTES = 16 << 10
-_MOST_SLICES = 64  # they are added one after another
+_MOST_SLICES = 64
+_MOST_FLUSHES = 32  # of one task; each may round away a little of the sum
 _SHORTEST_SLICE = 4  # stages
 _PRODUCTS_TO_HIDE_A_VALUE, _PRODUCTS_TO_HIDE_A_TAIL, _FEW_WAVES = 1024, 512, 3
 
@@ -157,11 +158,13 @@ def choose_tiling(forms: list[Form], tail: Tail, target: Target) -> Tiling:
 
 def tilings(forms: list[Form], tail: Tail, target: Target) -> Iterator[Tiling]:
     for whole in (each for form in forms for each in _shapes(form, tail, target)):
-        # The panels that would leave most of the chip idle in the last wave can be cut along K.
-        spare = whole.whole_tasks % whole.clusters
-        may_slice = spare and not whole.form.raw_input and (spare == whole.whole_tasks or not tail.reduces_columns)
-        for slices in range(1, min(max(whole.blocks // _SHORTEST_SLICE, 1), _MOST_SLICES if may_slice else 1) + 1):
-            tiling = replace(whole, sliced_panels=spare if slices > 1 else 0, slices=slices)
+        panels, fewest = whole.whole_tasks, ceil_div(whole.blocks, _MOST_FLUSHES * whole.form.stages_a_flush)
+        # The panels that would leave most of the chip idle in the last wave can be cut along K. All are if it is long.
+        sliced = panels if fewest > 1 else panels % whole.clusters
+        may_slice = sliced and not whole.form.raw_input and (sliced == panels or not tail.reduces_columns)
+        most = min(max(whole.blocks // _SHORTEST_SLICE, 1), _MOST_SLICES if may_slice else 1)
+        for slices in range(min(fewest, _MOST_SLICES), most + 1):
+            tiling = replace(whole, sliced_panels=sliced if slices > 1 else 0, slices=slices)
             if ceil_div(whole.blocks, tiling.blocks_a_slice) == slices:
                 yield tiling
 
