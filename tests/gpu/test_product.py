@@ -157,10 +157,10 @@ def test_small_terms_that_every_add_rounds_away(path):
 @pytest.mark.parametrize("depth", [65_536, 400_000])
 def test_small_terms_that_every_level_of_sums_rounds_away(path, depth):
     x = np.empty((17, depth))
-    for row, (run, flush) in enumerate(itertools.product([32, 64], [2048, 4096, 8192, 16384])):
+    for row, (stretch, flush) in enumerate(itertools.product([32, 64], [2048, 4096, 8192, 16384])):
         x[row:] = 0.999 * 2.0**-24 / flush
-        x[row:, :flush] = 0.999 * 2.0**-24 / run
-        x[row:, :run] = 0.999 * 2.0**-25
+        x[row:, :flush] = 0.999 * 2.0**-24 / stretch
+        x[row:, :stretch] = 0.999 * 2.0**-25
     x[:, 0] = 1
     assert_within_bound(x, np.ones((2, depth)))
 
