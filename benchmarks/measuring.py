@@ -23,15 +23,13 @@ def build(cp, workload):
 def check_and_time(benchmark, cp, group, contender, model, x, **options):
     call = CONTENDERS[contender](model, x, **options)
     report = compare(model, x, cp.from_dlpack(call()), **options)
-    # A peer only has to compute the same function; some round too often to match in every output.
-    tolerance = TOLERANCES[options.get("precision", x.dtype.name)]
-    assert report if contender.startswith("rawfuse") else report.error < tolerance, report
+    precision = options.get("precision", x.dtype.name)
+    if contender == "jax" or (contender.startswith("torch") and precision != "float32"):
+        assert report.error < TOLERANCES[precision], report  # these may round too often to match in every output
+    else:
+        assert report, report
 
     benchmark.group = group
     benchmark.extra_info["error"] = report.error
-    time(benchmark, call)
-    return call
-
-
-def time(benchmark, call):
     benchmark.pedantic(call, iterations=calls_per_burst(call), rounds=ROUNDS)
+    return call

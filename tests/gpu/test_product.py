@@ -41,13 +41,15 @@ class TestRanges:
         )
 
     @pytest.mark.parametrize("spread", [3, 4.5, 15])
-    def test_wide_rows_through_an_identity(self, spread):
-        assert_within_bound(powers_of_ten(spread, ROWS, 332, seed=1), np.eye(332))
+    @pytest.mark.parametrize("depth", [332, 333])  # only aligned rows can be raw, and others take narrower loads
+    def test_wide_rows_through_an_identity(self, spread, depth):
+        assert_within_bound(powers_of_ten(spread, ROWS, depth, seed=1), np.eye(depth))
 
-    def test_a_few_small_values_through_an_identity(self):
-        x = normal(ROWS, 332)
+    @pytest.mark.parametrize("depth", [332, 333])
+    def test_a_few_small_values_through_an_identity(self, depth):
+        x = normal(ROWS, depth)
         x[np.random.default_rng(1).random(x.shape) < 0.005] *= 1e-9
-        assert_within_bound(x, np.eye(332))
+        assert_within_bound(x, np.eye(depth))
 
     def test_wide_rows_through_sparse_weights(self):
         weight = normal(COLS, DEPTH, seed=2) * (np.random.default_rng(3).random((COLS, DEPTH)) < 0.01)
@@ -61,10 +63,11 @@ class TestRanges:
         x[:, 0], weight[:, 0], weight[0] = 1, 0, 1
         assert_within_bound(x, weight)
 
-    def test_repairs_in_some_tiles_of_many(self):
-        x = normal(128 * 150, 132)
+    @pytest.mark.parametrize("depth", [130, 132])
+    def test_repairs_in_some_tiles_of_many(self, depth):
+        x = normal(128 * 150, depth)
         x[np.random.default_rng(1).random(len(x)) < 0.01, 3] = 1e12
-        assert_within_bound(x, np.eye(132))
+        assert_within_bound(x, np.eye(depth))
 
     @pytest.mark.parametrize("scale", [1e-30, 1e-14, 1e-9, 1e9, 1e14, 1e30])
     def test_stretches_of_a_row_on_different_scales(self, scale):
@@ -92,8 +95,9 @@ class TestRanges:
     def test_ends_of_the_range(self, x_scale, weight_scale):
         assert_within_bound(normal(ROWS, DEPTH) * x_scale, normal(COLS, DEPTH, seed=1) * weight_scale)
 
-    def test_the_smallest_normal_values(self):
-        assert_within_bound((1 + np.abs(normal(ROWS, 4))) * 2e-38, normal(COLS, 4, seed=1) * 1e30)
+    @pytest.mark.parametrize("depth", [3, 4])
+    def test_the_smallest_normal_values(self, depth):
+        assert_within_bound((1 + np.abs(normal(ROWS, depth))) * 2e-38, normal(COLS, depth, seed=1) * 1e30)
 
     def test_non_finite_values_land_where_ieee_puts_them(self):
         x, weight = normal(ROWS, DEPTH), normal(COLS, DEPTH, seed=1)
