@@ -65,8 +65,8 @@ def check(model: Layer, x: Any, *, precision: str = "float32") -> Report:
     if report:
         return report
     steps = _plan(model, x).steps
-    for number, (step, _) in enumerate(steps, 1):
-        layers = origins(*step.stages)
+    for number, (run, _) in enumerate(steps, 1):
+        layers = origins(*(stage for step in run for stage in step.stages))
         if not layers and number < len(steps):
             continue  # it only moves values
         start = _through(model, layers[-1].path) if number < len(steps) else model
@@ -78,7 +78,7 @@ def check(model: Layer, x: Any, *, precision: str = "float32") -> Report:
 def compare(model: Layer, x: DeviceArray, y: DeviceArray, precision: str = "float32") -> Report:
     """Compares `y`, however it was computed, with the reference's result for `x`."""
     tolerance = TOLERANCES[precision if x.dtype == np.float32 else x.dtype.name]
-    values = [each for step, _ in _plan(model, x).steps for each in (step.input, step.result) if each]
+    values = [each for run, _ in _plan(model, x).steps for step in run for each in (step.input, step.result) if each]
     largest = max((math.prod(each.shape) for each in values), default=0)
     if not (sample := choose_sample(model, x.shape, LARGEST_WHOLE_CHECK / max(largest, 1))):
         return _judge_on(model, x, y.get(), tolerance)

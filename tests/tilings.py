@@ -3,7 +3,7 @@
 import dataclasses
 
 import rawfuse as rf
-from rawfuse.plan.schedule import product, tiling
+from rawfuse.plan.schedule import network, product, tiling
 
 # Each ranks the tilings, and the highest is taken.
 KINDS = {
@@ -31,5 +31,6 @@ def force(monkeypatch, kind):
         choices = tiling.tilings(forms, tail, dataclasses.replace(target, sm_count=7))
         return max(choices, key=lambda each: (each.form.raw_input == ("raw" in kind), KINDS[kind](each)))
 
+    monkeypatch.setattr(network, "networks", lambda *_: [])
     monkeypatch.setattr(product, "streaming", lambda *_: None)
     monkeypatch.setattr(product, "choose_tiling", choose)

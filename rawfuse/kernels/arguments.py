@@ -1,7 +1,7 @@
 """A kernel's one argument, `struct Args`: its declaration and its bytes, from the same list of fields."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,35 +9,42 @@ import numpy as np
 from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Argument, Divisor, TensorMap
 from rawfuse.plan.memory import Address, Tensor
-from rawfuse.plan.tiles import round_up
 
-_ALIGNMENT = 64  # a TensorMap's
+
+class Arguments:
+    """`template` has every number in place. The runtime fills in the `pointers`, by byte offset."""
+
+    def __init__(self, fields: Mapping[str, "Argument | Array"], wide_index: bool, real: Element) -> None:
+        self.template, self.alignment = b"", 8
+        self.pointers: dict[int, Address | TensorMap] = {}
+        lines = []
+        for name, value in fields.items():
+            if isinstance(value, Array):
+                lines.append(f"  {value.c_type} {name}[{len(value.items)}];")
+                for item in value.items:
+                    self._append(item.template, item.alignment, item.pointers)
+            else:
+                c_type, alignment, data = _encode(value, 64 if wide_index else 32, real)
+                lines.append(f"  {c_type} {name};")
+                pointer = Address(value.buffer) if isinstance(value, Tensor) else value
+                self._append(data, alignment, {0: pointer} if isinstance(pointer, Address | TensorMap) else {})
+        self._append(b"", self.alignment, {})
+        size = f"static_assert(sizeof(Args) == {len(self.template)});"
+        self.declaration = "\n".join([f"struct alignas({self.alignment}) Args {{", *lines, "};", size])
+
+    def _append(self, data: bytes, alignment: int, pointers: Mapping[int, Address | TensorMap]) -> None:
+        self.alignment = max(self.alignment, alignment)
+        self.template += bytes(-len(self.template) % alignment)
+        self.pointers |= {len(self.template) + at: each for at, each in pointers.items()}
+        self.template += data
 
 
 @dataclass(frozen=True)
-class Arguments:
-    """`template` has every number in place. The runtime fills in the `addresses` and `tensor_maps`, by byte offset."""
+class Array:
+    """Structs of one layout."""
 
-    declaration: str
-    template: bytes
-    addresses: Mapping[int, Address]
-    tensor_maps: Mapping[int, TensorMap]
-
-
-def lay_out(fields: Mapping[str, Argument], wide_index: bool, real: Element) -> Arguments:
-    lines, template, addresses, tensor_maps = [], bytearray(), {}, {}
-    for name, value in fields.items():
-        c_type, alignment, data = _encode(value, 64 if wide_index else 32, real)
-        template += bytes(-len(template) % alignment)
-        if isinstance(value, Tensor | Address):
-            addresses[len(template)] = value if isinstance(value, Address) else Address(value.buffer)
-        elif isinstance(value, TensorMap):
-            tensor_maps[len(template)] = value
-        template += data
-        lines.append(f"  {c_type} {name};")
-    size = round_up(len(template), _ALIGNMENT)
-    declaration = "\n".join(["struct Args {", *lines, "};", f"static_assert(sizeof(Args) <= {size});"])
-    return Arguments(declaration, bytes(template.ljust(size, b"\0")), addresses, tensor_maps)
+    c_type: str
+    items: Sequence[Arguments]
 
 
 def _encode(value: Argument, bits: int, real: Element) -> tuple[str, int, bytes]:
@@ -60,4 +67,4 @@ def _encode(value: Argument, bits: int, real: Element) -> tuple[str, int, bytes]
         case Address():
             return "char*", 8, bytes(8)
         case TensorMap():
-            return "TensorMap", _ALIGNMENT, bytes(128)
+            return "TensorMap", 64, bytes(128)

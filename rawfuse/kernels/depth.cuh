@@ -1,10 +1,5 @@
 // Reads a product's unpacked operands along K. The input's loads are of DEPTH_VECTOR values.
 
-// `fetch` of V values at k, or zeros past the end. Clamping, unlike a branch, lets loads overlap.
-template <int V, class Fetch> DEV Vec<V> within(Index depth, Index k, Fetch fetch) {
-  return each([&](float value) { return k < depth ? value : 0.f; }, fetch(least<Index>(k, depth - V)));
-}
-
 // Four values of a row, from a multiple of four.
 DEV Vec<4> input_quad(const Args& args, Index row, Index first) {
   auto fetch = [&](Index k) { return before(source<DEPTH_VECTOR>(args, row, k), args, row, k); };

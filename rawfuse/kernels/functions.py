@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from rawfuse.plan.addressing import Access, Frame, Lanes, Term
 from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Argument, Divisor, Function
-from rawfuse.plan.memory import Positions, Tensor
+from rawfuse.plan.memory import OnChip, Positions, Tensor
 from rawfuse.plan.steps import Chain, Fork
 
-_PLACE = "const Args& args, Index row, Index col"
+_PLACE = "const Args& args, Index row, Column col"
 
 
 class FunctionWriter:
@@ -27,8 +27,7 @@ class FunctionWriter:
     def write(self, name: str, function: Function) -> str:
         work = function.work
         if isinstance(work, Tensor) and function.locates:
-            address = f"{self._field(name, work)} + Offset({self._offset(function.frame.access(work))})"
-            return _define(f"DEV auto {name}({_PLACE})", [f"return {address};"])
+            return _define(f"DEV auto {name}({_PLACE})", [f"return {self._address(name, work, function.frame)};"])
         if isinstance(work, Tensor):
             read = self._read(name, work, function)
             return _define(f"template <int V> DEV Vec<V> {name}({_PLACE})", [f"return {read};"])
@@ -46,6 +45,12 @@ class FunctionWriter:
             ]
         )
 
+    def _address(self, name: str, tensor: Tensor, frame: Frame) -> str:
+        if isinstance(place := tensor.buffer, OnChip):
+            col = "0" if frame.access(tensor).lanes is Lanes.same else "col"
+            return f"on_chip<{place.pitch}>({self._field(name, place.offset)}, row, {col})"
+        return f"{self._field(name, tensor)} + Offset({self._offset(frame.access(tensor))})"
+
     def _apply(self, chain: Chain, function: Function) -> Iterator[str]:
         for stage in chain:
             if isinstance(stage, Fork):
@@ -62,6 +67,9 @@ class FunctionWriter:
         if not isinstance(operand, Tensor):
             return f"splat<1>({self._field(name, operand)})"
         access = function.frame.access(operand)
+        if isinstance(operand.buffer, OnChip):
+            address = self._address(name, operand, function.frame)
+            return f"splat<V>(*{address})" if access.lanes is Lanes.same else f"vector_at<V>({address})"
         base = "Positions{}" if isinstance(operand.buffer, Positions) else self._field(name, operand)
         read = f"read<Lanes::{access.lanes.name}, V>({base}, col, {self._lookup(access, function.frame)})"
         by_row = any(term.coordinate == "row" for term in access.terms)

@@ -7,6 +7,12 @@ DEV void prefetch(const void* address) { asm volatile("prefetch.global.L1 [%0];"
 // Lane 0's value. The compiler then knows that the warp agrees, and keeps what follows from it in uniform registers.
 DEV int uniform(int value) { return __shfl_sync(~0u, value, 0); }
 
+// The larger of two sizes, with either sign, or NaN.
+DEV float larger_size(float a, float b) {
+  asm("max.NaN.xorsign.abs.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
 DEV bool elect_one() {
   int elected;
   asm volatile("{.reg .pred one; elect.sync _|one, ~0; selp.b32 %0, 1, 0, one;}" : "=r"(elected));
@@ -40,12 +46,30 @@ struct Barrier {
   }
 };
 
+// A role's place in a ring of SIZE stages.
+template <int SIZE> struct RingOf {
+  u32 at = 0, parity = 0;
+
+  DEV void advance() {
+    if (++at == SIZE) at = 0, parity ^= 1;
+  }
+};
+
 DEV void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-// Orders only what publish_barriers has published.
-DEV void sync_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
+// The two halves of a barrier, which orders only what publish_barriers has published.
+DEV void reach_cluster() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+DEV void await_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+// Stores to the same place in a block of the cluster, and counts the bytes at the same barrier there.
+DEV void send(u32 block, float* to, Vec<4> v, Barrier& landed) {
+  asm volatile("{.reg .b32 to, landed; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 landed, %1, %2;"
+               "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [to], {%3, %4, %5, %6}, [landed];}"
+               ::"r"(shared_address(to)), "r"(landed.address()), "r"(block), "f"(v[0]), "f"(v[1]), "f"(v[2]), "f"(v[3])
+               : "memory");
+}
 
 DEV void prefetch_map(const TensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
 

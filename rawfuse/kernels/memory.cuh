@@ -54,21 +54,42 @@ template <class T, int V, class From> DEV void store(T* at, Vec<V, From> v) {
   else *reinterpret_cast<Packed<V, T>*>(at) = packed;
 }
 
+// `fetch` of V values at k, or zeros past the end. Clamping, unlike a branch, lets loads overlap.
+template <int V, class Fetch> DEV Vec<V> within(Index depth, Index k, Fetch fetch) {
+  return each([&](float value) { return k < depth ? value : 0.f; }, fetch(least<Index>(k, depth - V)));
+}
+
 // An operand that is not in memory: each of its values is its own offset.
 struct Positions {};
 DEV Index value_at(Positions, Index offset) { return offset; }
 
 template <class T> DEV auto value_at(const T* base, Index offset) { return load<1>(base, offset)[0]; }
 
+// A column. An unrolled loop along the last axis may give it as `first` and a constant, so that its loads share an address.
+struct Column {
+  Index first;
+  int ahead;
+
+  DEV Column(Index first, int ahead = 0) : first(first), ahead(ahead) {}
+  DEV operator Index() const { return first + ahead; }
+};
+
+// Keeps the compiler from folding a constant that is added next into the index, where it would cost instructions.
+template <class T> DEV const T* settled(const T* address) {
+  asm("" : "+l"(address));
+  return address;
+}
+
 // How an operand's values for V neighbouring columns lie in memory. plan/addressing.py explains each.
 enum class Lanes { same, adjacent, unaligned, strided, stepped, broken, scattered };
 
 // `stride` is that of the run of columns that the vector starts in, and `left` is how many columns it has from there.
 template <Lanes LANES, int V, class Base, class F>
-DEV auto read(Base base, Index col, F offset_of, Index stride = 0, Index left = V) {
+DEV auto read(Base base, Column col, F offset_of, Index stride = 0, Index left = V) {
   Index first = offset_of(col), last = offset_of(col + V - 1);
   auto is_early = [&](int i) { return i == 0 || (i < V - 1 && i < left); };
   if constexpr (LANES == Lanes::adjacent || LANES == Lanes::unaligned) {
+    if (col.ahead) return load<V, LANES == Lanes::adjacent>(settled(base + Offset(offset_of(col.first))) + col.ahead);
     return load<V, LANES == Lanes::adjacent>(base, first);
   } else if constexpr (LANES == Lanes::same) {
     return splat<V>(value_at(base, first));

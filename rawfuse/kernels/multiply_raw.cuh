@@ -89,6 +89,6 @@ struct Multiplier {
       if (i / 2 % 2 == half) sums[i] *= per_unit;
     float loss = Team<4>::sum(lost_units[half]) * per_unit * SUBNORMAL_ERROR;
     if (!(largest[half] < LARGEST_VALUE)) loss = 0 * INFINITE;
-    return RowScale::of(exponent_field(unit) - 126 - TOP_EXPONENT, largest[half], loss);
+    return RowScale::of(scaling_exponent(unit), largest[half], loss);
   }
 };

@@ -50,7 +50,7 @@ DEV void pack_row(const Args& args, Index wanted_row, int member) {
 #pragma unroll 1
   for (Index first = own; first < end; first += PACK_QUADS * STEP) fetch(first, true);
   largest = Members::reduce(largest, larger);
-  int exponent = largest == 0 ? 0 : max(exponent_field(largest) - 126 - TOP_EXPONENT, -126);
+  int exponent = largest == 0 ? 0 : max(scaling_exponent(largest), -126);
   float scale = power_of_two(-exponent), loss = 0 * largest;
   // If balancing flushed one of this thread's values, it may have flushed them all.
   if (smallest == 0) loss += ceil_div<Index>(padded, PACK_TEAM) * power_of_two(max(-126 - exponent, -33));

@@ -191,7 +191,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTERS product(const 
   }
   if (threadIdx.x < 32) shared.first_task = first_task(args);
   __syncthreads();
-  if (ABREAST > 1) sync_cluster();
+  if (ABREAST > 1) reach_cluster(), await_cluster();
   follow_earlier_kernels();
 
   constexpr int MMA_REGISTERS = RAW_INPUT && SUM_COLS > 96 ? 160 : 144;

@@ -26,6 +26,9 @@ static_assert(sizeof(RowScale) == ROW_SCALE_BYTES);
 // 0 for zero and for subnormals, which flush; 255 for infinity and NaN.
 DEV int exponent_field(float value) { return __float_as_uint(value) >> 23 & 0xff; }
 
+// Of a row whose largest value is this.
+DEV int scaling_exponent(float largest) { return exponent_field(largest) - 126 - TOP_EXPONENT; }
+
 DEV float power_of_two(int exponent) { return __int_as_float((127 + exponent) << 23); }
 DEV float inverse_of_power(float power) { return __int_as_float((254 << 23) - __float_as_int(power)); }
 

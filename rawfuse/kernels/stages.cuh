@@ -4,6 +4,9 @@
 #include "tile.cuh"
 
 constexpr int MMA_THREADS = 256, SUMS = SUM_COLS / 2;
+#include "wgmma.cuh"
+
+using Ring = RingOf<STAGES>;
 
 struct Stage { char input[128][128], weight[SUM_COLS][128]; };
 
@@ -28,30 +31,6 @@ struct Stages {
     if (ABREAST > 1 && threadIdx.x % 32 < ABREAST) drained[at].arrive_in(threadIdx.x % 32);
   }
 };
-
-constexpr int HI = 0, LO = 2;  // the quarters where packed parts start
-
-// A role's place in the ring.
-struct Ring {
-  u32 at = 0, parity = 0;
-
-  DEV void advance() {
-    if (++at == STAGES) at = 0, parity ^= 1;
-  }
-};
-
-// sums (64 x SUM_COLS) = x (64 x 16) times w (SUM_COLS x 16) transposed, plus sums if `add`.
-// In each warp's 16 rows, sums[4 * j + 2 * h + i] is row lane / 4 + 8 * h, column 8 * j + lane % 4 * 2 + i.
-#if RAW_INPUT
-// x is in registers, where x[2 * j + h] has that pair of columns.
-DEV void wgmma(float (&sums)[SUMS], Vec<4, u32> x, Operand w, int add) {
-  asm volatile(WGMMA : WGMMA_SUMS : "r"(add), "l"(w.descriptor()), "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]));
-}
-#else
-DEV void wgmma(float (&sums)[SUMS], Operand x, Operand w, int add) {
-  asm volatile(WGMMA : WGMMA_SUMS : "r"(add), "l"(w.descriptor()), "l"(x.descriptor()));
-}
-#endif
 
 // With LOW_PARTS the warpgroups take turns, so that while one adds, the other has the tensor cores.
 // Barrier 1 is the tail's.

@@ -28,23 +28,27 @@ struct Sums {
   static constexpr int LANES_DEEP = 4, DOWN = EACH / 16, ACROSS = FEW / 8, MOST_RUNS = 64;
   Vec<4> sums[DOWN][ACROSS], small[DOWN][ACROSS];
 
-  // Tensor cores truncate as they accumulate, so the large terms go on by plain adds after each run.
   template <int N, class Fetch> DEV void add(Fetch fetch) {
     int row = threadIdx.x % 32 / 4;
-    Vec<VECTOR> many[N][2 * DOWN], few[N][ACROSS];
+    decltype(fetch(true, 0, 0)) many[N][2 * DOWN], few[N][ACROSS];
 #pragma unroll
     for (int i = 0; i < N * 2 * DOWN; ++i) many[i % N][i / N] = fetch(false, row + i / N * 8, i % N);
 #pragma unroll
     for (int i = 0; i < N * ACROSS; ++i) few[i % N][i / N] = fetch(true, row + i / N * 8, i % N);
+    multiply(many, few);
+  }
 
+  // Of the rows lane / 4 + 8 * i, at [step][i]. Tensor cores truncate as they accumulate, so the large terms go on by
+  // plain adds after each such run.
+  template <int N, int V> DEV void multiply(const Vec<V> (&many)[N][2 * DOWN], const Vec<V> (&few)[N][ACROSS]) {
     auto high = [](Parts parts) { return parts.high; };
     auto low = [](Parts parts) { return parts.low; };
 #pragma unroll
     for (int down = 0; down < DOWN; ++down) {
       Vec<4> run[ACROSS] = {};
 #pragma unroll
-      for (int k = 0; k < N * VECTOR; k += 2) {
-        int step = k / VECTOR, lane = k % VECTOR;
+      for (int k = 0; k < N * V; k += 2) {
+        int step = k / V, lane = k % V;
         auto a = by_lane<4>([&](int i) { return parts_of<ROUND_MANY>(many[step][2 * down + i % 2][lane + i / 2]); });
 #pragma unroll
         for (int across = 0; across < ACROSS; ++across) {
@@ -59,13 +63,18 @@ struct Sums {
     }
   }
 
-  DEV void flush(double* totals) const {
+  // Calls use(many, few, sum) for each of this lane's sums.
+  template <class Use> DEV void visit(Use use) const {
     int lane = threadIdx.x % 32;
 #pragma unroll
     for (int i = 0; i < DOWN * ACROSS * 4; ++i) {
       int down = i / 4 / ACROSS, across = i / 4 % ACROSS;
       int many = 16 * down + lane / 4 + i % 4 / 2 * 8, few = 8 * across + lane % 4 * 2 + i % 2;
-      totals[many * FEW + few] += fmaf(small[down][across][i % 4], 1 / LOW_SCALE, sums[down][across][i % 4]);
+      use(many, few, fmaf(small[down][across][i % 4], 1 / LOW_SCALE, sums[down][across][i % 4]));
     }
+  }
+
+  DEV void flush(double* totals) const {
+    visit([&](int many, int few, float sum) { totals[many * FEW + few] += sum; });
   }
 };

@@ -1,12 +1,13 @@
 // The first pass of a product's tail over a tile: with two BRANCHES, first_branch times second_branch; then
 // after_product; then with NORMALISE, a norm by STATISTIC over each GROUP columns and after_norm.
+// The Tile is that of tile.cuh, or of a network's pass.
 #include "statistics.cuh"
-#include "tile.cuh"
 
 // Calls put(vector, r, row, c, skipped) for the vector at (r, c + skipped) in the tile, where `skipped` is a constant.
 // A TEAM of threads holds a group in registers. Each thread keeps its columns from row to row, so the operands that
-// vary only by column are loaded once.
-template <class Put> DEV void sweep(const Args& args, const Tile& tile, int thread, Put put) {
+// vary only by column are loaded once. They are on their way when await_tile() is called.
+template <class Await, class Put>
+DEV void sweep(const Args& args, const Tile& tile, int thread, Await await_tile, Put put) {
   constexpr int STEP = TEAM * VECTOR, VECTORS = ceil_div(GROUP, STEP);
   constexpr int THREADS_A_ROW = TILE_COLS / GROUP * TEAM, ROWS_AT_ONCE = TAIL_THREADS / THREADS_A_ROW;
   static_assert(TEAM <= 32 && ROWS_AT_ONCE > 0);
@@ -27,6 +28,7 @@ template <class Put> DEV void sweep(const Args& args, const Tile& tile, int thre
 #if NORMALISE
   auto after_groups = PRELOADED(after_norm);
 #endif
+  await_tile();
 
   // A warp leaves as soon as its first row is past the end.
   int warp_row = thread / 32 * 32 / THREADS_A_ROW;
@@ -35,7 +37,7 @@ template <class Put> DEV void sweep(const Args& args, const Tile& tile, int thre
     int r = done + thread / THREADS_A_ROW, count = r < tile.rows ? owned : 0;
     Index row = tile.row + least(r, tile.rows - 1);
     auto sums = [&](int i, int branch) {
-      return i < count ? tile.vector<VECTOR>(r, branch * BRANCH_COLS + first + i * STEP) : Vec<VECTOR>{};
+      return i < count ? tile.vector<VECTOR>(r, Tile::start_of(branch) + first + i * STEP) : Vec<VECTOR>{};
     };
     Vec<VECTOR> held[VECTORS];
 #pragma unroll

@@ -3,6 +3,7 @@
 //   with a WINDOW, a POOL of each that many columns, and after_pool;
 //   with KEEP, a store to `result`, whose rows have `result_cols`;
 //   with REDUCE, one partial REDUCTION for each of the tile's rows (ALONG) or columns, as finish.cu takes them.
+#include "tile.cuh"
 #include "sweep.cuh"
 
 constexpr int SHRINK = WINDOW ? WINDOW : 1;
@@ -45,7 +46,7 @@ DEV void pool_row(const Args& args, const Tile& tile, int r) {
 // The tile's values must be visible to every thread.
 DEV void run_tail(const Args& args, Tile tile, int thread) {
   static_assert(TAIL_THREADS >= TILE_ROWS && TAIL_THREADS >= TILE_COLS);
-  sweep(args, tile, thread, [&](Vec<VECTOR> v, int r, Index row, int c, int skipped) {
+  sweep(args, tile, thread, [] {}, [&](Vec<VECTOR> v, int r, Index row, int c, int skipped) {
 #if KEEP && !WINDOW
     store(args.result + (size_t(row) * args.result_cols + (tile.col + c)) + skipped, v);
 #endif

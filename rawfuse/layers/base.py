@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from rawfuse.layers.arguments import allows_tf32
 from rawfuse.layers.arrays import Dtype, Floats, Shape, is_floating, on_device, on_host
-from rawfuse.layers.parameter import Parameter
+from rawfuse.layers.parameter import Changes, Parameter
 
 
 class ShapeError(ValueError):
@@ -62,6 +63,7 @@ class Layer(ABC):
         if name in self.settings and not isinstance(getattr(type(self), name, None), Slot):
             raise AttributeError(f"{name} of {self!r} is fixed; build a new layer to change it")
         super().__setattr__(name, value)
+        Changes.note()
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
@@ -109,9 +111,7 @@ class Layer(ABC):
         """
         tf32 = allows_tf32(precision)
         if on_device(x):
-            from rawfuse.runtime.call import run
-
-            return run(self, x, out, tf32)
+            return _run_on_device()(self, x, out, tf32)
         shape = self.output_shape(self.require_floats(x))
         if out is None:
             out = np.empty_like(x, self.output_dtype(x.dtype), shape=shape, subok=False)
@@ -225,6 +225,13 @@ class Layer(ABC):
             if held.shape:
                 narrowed.hold(name, type(held)(held.numpy().take(indices, axis)))
         return narrowed
+
+
+@cache  # an import statement would be a tenth of a warm call
+def _run_on_device() -> Callable[..., Any]:
+    from rawfuse.runtime.call import run
+
+    return run
 
 
 def join(path: str, key: str) -> str:

@@ -10,6 +10,16 @@ from numpy.typing import NDArray
 from rawfuse.layers.arrays import DeviceArray, Shape, is_floating, on_device
 
 
+class Changes:
+    """While `latest` is the same object, no layer has changed, so a warm call need not look at each of its own."""
+
+    latest = object()
+
+    @classmethod
+    def note(cls) -> None:
+        cls.latest = object()
+
+
 class Parameter:
     """An array that never changes, so every copy made of it stays valid. Takes ownership of `array`."""
 
@@ -56,6 +66,10 @@ class Statistic(Parameter):
     """A running statistic. Once kernels update it, it lives in that one device copy, and every read fetches it."""
 
     live: DeviceArray | None = None
+
+    def move_to(self, key: Hashable, array: DeviceArray) -> None:
+        self.live, self.copies = array, {key: array}  # any other copy would go stale
+        Changes.note()
 
     def numpy(self) -> NDArray[Any]:
         if self.live is None:

@@ -22,6 +22,8 @@ _ROLES = {
         "SPLIT_DEPTH": "small or narrow product, in slices of K to fill the chip",
         "": "small or narrow product, on unpacked operands",
     },
+    "tall_network": {"": "a network on wgmma, with each warp's rows kept on the chip"},
+    "short_network": {"": "a network on few rows, kept on the chip, with {ABREAST} blocks sharing each product"},
     "draw": {"": "draws the key of a Dropout mask"},
     "tail": {"SPLIT_DEPTH": "adds the slices of K that filled the chip, and runs their tail", "": "the product's tail"},
     "transpose": {"": "pointwise, into another order in memory"},
@@ -40,11 +42,11 @@ def describe(plan: Plan) -> str:
         f"{plan.input.shape} -> {plan.output.shape}, {plan.input.element.name} on {plan.target.arch}: "
         f"{count} kernel{'' if count == 1 else 's'}, {plan.program.scratch_bytes / 2**20:.2f} MiB of scratch"
     ]
-    for number, (step, launches) in enumerate(plan.steps, 1):
+    for number, (steps, launches) in enumerate(plan.steps, 1):
         lines.append(f"step {number}")
         lines += [f"  {line}" for launch in launches for line in _describe_launch(launch)]
-        if step.cut:
-            lines.append(f"  cut: {step.cut}")
+        if cut := steps[-1].cut:
+            lines.append(f"  cut: {cut}")
     return "\n".join(lines)
 
 

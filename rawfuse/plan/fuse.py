@@ -22,6 +22,7 @@ from rawfuse.plan.steps import (
     tensors,
     with_tensors,
 )
+from rawfuse.plan.tiles import DEEPEST_TALL_NETWORK
 
 _LARGE_BATCH = 32  # values for each Normaliser, which has four
 _LARGE_RESULT = 1 << 20  # values; a pass over fewer costs less than one more launch
@@ -144,7 +145,10 @@ class Fuser:
         """In the tail of the product that has just stored `pending`, or by reading it again if groups are few."""
         last, norm, shape = self._steps[-1] if self._steps else None, measure.norm, pending.shape
         fresh = last and last.result is pending.source and not pending.chain and self.element is self.element.real
-        if last and fresh and math.prod(shape) >= _LARGE_RESULT and not why_cut(last, shape, measure, shape):
+        large = (
+            math.prod(shape) >= _LARGE_RESULT and shape[-1] > DEEPEST_TALL_NETWORK
+        )  # which would keep rows on the chip
+        if last and fresh and large and not why_cut(last, shape, measure, shape):
             self._steps[-1] = replace(last, tail=(*last.tail, measure), cut=needs_all(measure))
         elif 0 in norm.axes and math.prod(shape[axis] for axis in norm.axes) >= _LARGE_BATCH:
             self._steps.append(Step(pending, measure, (), None, needs_all(measure)))

@@ -52,6 +52,16 @@ def reading(pending: Pending, frame: Frame) -> dict[str, Function]:
 
 
 @dataclass(frozen=True)
+class Part:
+    """One pass of a network's kernel: kernels/`name`.cuh, with constants, arguments and functions of its own."""
+
+    name: str
+    constants: Mapping[str, int | str]
+    arguments: Mapping[str, Argument]
+    functions: Mapping[str, Function]
+
+
+@dataclass(frozen=True)
 class Kernel:
     """One launch of kernels/`name`.cu. Constants and the functions' form go into the source, and sizes do not."""
 
@@ -66,6 +76,7 @@ class Kernel:
     cooperative: bool = False
     arch: str | None = None  # where the device's own is not enough
     element: Element = Element.float32  # of the call, which sets the precision of the arithmetic
+    parts: tuple[Part, ...] = ()
 
     def extended(
         self,
@@ -82,22 +93,28 @@ class Kernel:
             layers=tuple(dict.fromkeys(self.layers + layers)),
         )
 
+    def _all_arguments(self) -> list[Argument]:
+        return [*self.arguments.values(), *(each for part in self.parts for each in part.arguments.values())]
+
+    def _all_functions(self) -> list[Function]:
+        return [*self.functions.values(), *(each for part in self.parts for each in part.functions.values())]
+
     def tensors(self) -> Iterator[Tensor]:
-        yield from (argument for argument in self.arguments.values() if isinstance(argument, Tensor))
-        for function in self.functions.values():
+        yield from (argument for argument in self._all_arguments() if isinstance(argument, Tensor))
+        for function in self._all_functions():
             yield from function.tensors()
 
     def buffers(self) -> Iterator[Buffer]:
         yield from (tensor.buffer for tensor in self.tensors())
-        for argument in self.arguments.values():
+        for argument in self._all_arguments():
             if isinstance(argument, Address | TensorMap):
                 yield (argument if isinstance(argument, Address) else argument.address).buffer
 
     @property
     def wide_index(self) -> bool:
         """Whether indices need 64 bits. 32 leave the top bit clear, for fast division and for overshooting loops."""
-        sizes = [argument for argument in self.arguments.values() if isinstance(argument, int)]
-        sizes += [max(function.frame.view.rows, function.frame.view.cols) for function in self.functions.values()]
+        sizes = [argument for argument in self._all_arguments() if isinstance(argument, int)]
+        sizes += [max(function.frame.view.rows, function.frame.view.cols) for function in self._all_functions()]
         return max([*sizes, *(tensor.reach for tensor in self.tensors())], default=0) >= 2**31
 
 

@@ -57,7 +57,15 @@ class PairOrder:
     """The device's table of which clusters are close on the chip."""
 
 
-Buffer: TypeAlias = Port | Scratch | Stored | Positions | PairOrder
+@dataclass(frozen=True)
+class OnChip:
+    """A warp's rows in shared memory, as floats, from `offset` in its strip (kernels/network.cuh)."""
+
+    offset: int
+    pitch: int
+
+
+Buffer: TypeAlias = Port | Scratch | Stored | Positions | PairOrder | OnChip
 
 
 @dataclass(frozen=True)

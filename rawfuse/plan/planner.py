@@ -1,6 +1,6 @@
 """The whole plan of one call: a pure function of the layers, the input's layout and the GPU."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from rawfuse.layers.arrays import Shape
@@ -11,7 +11,7 @@ from rawfuse.plan.launches import Kernel, Launch
 from rawfuse.plan.lower import lower, require_kernels
 from rawfuse.plan.memory import Address, MaskKey, Port, Stored, Tensor
 from rawfuse.plan.program import Program
-from rawfuse.plan.schedule import schedule
+from rawfuse.plan.schedule import Choice, choose_networks
 from rawfuse.plan.steps import Step
 from rawfuse.plan.target import Target
 
@@ -21,7 +21,7 @@ class Plan:
     target: Target
     input: Tensor
     output: Tensor
-    steps: tuple[tuple[Step, tuple[Launch, ...]], ...]
+    steps: tuple[tuple[Sequence[Step], tuple[Launch, ...]], ...]  # the steps of a network count as one
     program: Program
 
     @property
@@ -40,15 +40,15 @@ def plan(layer: Layer, source: Tensor | Shape, target: Target, tf32: bool = Fals
     fused, output = fuser.finish(Element.int64 if layer.gives_indices else source.element)
     drawn: set[MaskKey] = set()
 
-    def launches_of(step: Step) -> Iterator[Launch]:
-        for launch in schedule(step, target):
+    def launches_of(choice: Choice) -> Iterator[Launch]:
+        for launch in choice.launches(target):
             for key in launch.buffers():
                 if isinstance(key, MaskKey) and key not in drawn:
                     drawn.add(key)
                     yield _draw(key)
             yield replace(launch, element=source.element) if isinstance(launch, Kernel) else launch
 
-    steps = tuple((step, tuple(launches_of(step))) for step in fused)
+    steps = tuple((choice.steps, tuple(launches_of(choice))) for choice in choose_networks(fused, target))
     return Plan(target, source, output, steps, Program.of(launch for _, launches in steps for launch in launches))
 
 

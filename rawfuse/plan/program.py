@@ -27,7 +27,7 @@ class Program:
         for at, pieces in enumerate(used):
             for piece in pieces:
                 if piece not in offsets:
-                    offsets[piece] = _first_gap(piece.nbytes, [(offsets[other], other.nbytes) for other in live])
+                    offsets[piece] = first_gap(piece.nbytes, [(offsets[other], other.nbytes) for other in live])
                     live.append(piece)
             live = [piece for piece in live if last_use[piece] > at]
         return cls(launches, offsets)
@@ -37,10 +37,11 @@ class Program:
         return max((offset + piece.nbytes for piece, offset in self.offsets.items()), default=0)
 
 
-def _first_gap(nbytes: int, taken: list[tuple[int, int]]) -> int:
+def first_gap(size: int, taken: Iterable[tuple[int, int]], alignment: int = _ALIGNMENT) -> int:
+    """`taken` has starts and lengths."""
     offset = 0
     for start, length in sorted(taken):
-        if offset + nbytes <= start:
+        if offset + size <= start:
             break
-        offset = round_up(start + length, _ALIGNMENT)
+        offset = round_up(start + length, alignment)
     return offset

@@ -9,7 +9,7 @@ import cupy as cp
 
 from rawfuse.layers.arrays import DeviceArray
 from rawfuse.layers.base import Layer
-from rawfuse.layers.parameter import Statistic
+from rawfuse.layers.parameter import Changes, Statistic
 from rawfuse.plan import plan
 from rawfuse.plan.elements import VECTOR_BYTES
 from rawfuse.plan.memory import PairOrder, Stored
@@ -36,6 +36,7 @@ class _Calls:
         self.inner = [layer for _, layer in model.walk()][1:]
         self.revision = -1
         self.prepared: dict[Hashable, _Call] = {}
+        self.checked: dict[Hashable, tuple[object, _Call]] = {}  # by layout, with the last change before the check
         self.parameter_devices: set[int] = set()
         weakref.finalize(model, self.forget).atexit = False
 
@@ -45,27 +46,37 @@ class _Calls:
             for device in self.parameter_devices:
                 cp.cuda.Device(device).synchronize()
         self.parameter_devices = set()
-        self.prepared = {}
+        self.prepared, self.checked = {}, {}
 
 
 _calls: weakref.WeakKeyDictionary[Layer, _Calls] = weakref.WeakKeyDictionary()
 _preparing = threading.Lock()
+_get_device, _set_device = cp.cuda.runtime.getDevice, cp.cuda.runtime.setDevice
 
 
 def run(model: Layer, x: DeviceArray, out: DeviceArray | None, tf32: bool) -> DeviceArray:
-    device = x.data.device_id
-    if device != cp.cuda.runtime.getDevice():
+    memory = x.data
+    device = memory.device_id
+    if device != _get_device():
         with cp.cuda.Device(device):
             return run(model, x, out, tf32)
 
-    cp.cuda.runtime.setDevice(device)  # until then a new thread has no context, which the driver needs
-    call = _prepared(model, x, device, tf32)
+    _set_device(device)  # until then a new thread has no context, which the driver needs
+    calls = _calls.get(model) or _calls.setdefault(model, _Calls(model))
+    layout = (x.shape, x.strides, x.dtype, memory.ptr % VECTOR_BYTES, device, tf32)
+    as_of, call = calls.checked.get(layout, (None, None))
+    if call is None or as_of is not Changes.latest:
+        as_of = Changes.latest
+        call = _prepared(model, calls, x, layout, tf32)
+        calls.checked[layout] = as_of, call
+
+    output = call.output
     if out is not None:
-        model.require_out(out, x, call.output.shape)
-        if call.output.matches(out) and not cp.may_share_memory(out, x):
+        model.require_out(out, x, output.shape)
+        if output.matches(out) and not cp.may_share_memory(out, x):
             call.executable(x, out)
             return out
-    result = call.output.laid_over(cp.empty(call.output.sizes_in_memory, call.output.dtype))
+    result = output.laid_over(cp.ndarray(output.sizes_in_memory, output.dtype))
     call.executable(x, result)
     if out is None:
         return result
@@ -73,14 +84,12 @@ def run(model: Layer, x: DeviceArray, out: DeviceArray | None, tf32: bool) -> De
     return out
 
 
-def _prepared(model: Layer, x: DeviceArray, device: int, tf32: bool) -> _Call:
-    calls = _calls.get(model) or _calls.setdefault(model, _Calls(model))
-    layers = (model, *calls.inner)
+def _prepared(model: Layer, calls: _Calls, x: DeviceArray, layout: Hashable, tf32: bool) -> _Call:
+    layers, device = (model, *calls.inner), x.data.device_id
     revision = sum([layer.revision for layer in layers])
-    modes = tuple([layer.training for layer in layers])
-    key = (revision, modes, x.shape, x.strides, x.dtype, x.data.ptr % VECTOR_BYTES, device, tf32)
+    key = (revision, tuple([layer.training for layer in layers]), layout)
     call = calls.prepared.get(key)
-    if call and (not call.statistics or all(statistic.live is live for statistic, live in call.statistics)):
+    if call and all(statistic.live is live for statistic, live in call.statistics):
         return call
 
     with _preparing:
@@ -90,6 +99,7 @@ def _prepared(model: Layer, x: DeviceArray, device: int, tf32: bool) -> _Call:
         call = _prepare(model, x, device, tf32)
         if len(calls.prepared) >= _MOST_CALLS_KEPT:
             del calls.prepared[next(iter(calls.prepared))]
+            calls.checked = {}
         calls.prepared[key] = call
         if any(layer.held for layer in layers):
             calls.parameter_devices.add(device)

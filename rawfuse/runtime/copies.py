@@ -30,7 +30,7 @@ def device_copy(stored: Stored) -> DeviceArray:
         copies[key] = array
     array = copies[key]
     if isinstance(parameter, Statistic) and (stored.updated or parameter.live is not None):
-        parameter.live, parameter.copies = array, {key: array}  # any other copy would go stale
+        parameter.move_to(key, array)
     return array
 
 

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import cupy as cp
 
@@ -40,13 +40,35 @@ class Launcher:
             config.attrs, config.numAttrs = [attribute], 1
             return config
 
-        self._configuration = configuration
+        self._configuration, self._kernel = configuration, kernel
 
     def prepare(self, arguments: bytearray, stream: int) -> Callable[[], object]:
         """A call that queues the kernel, with nothing left to convert."""
         config = self._configuration(stream)
-        parameters = ctypes.pointer(ctypes.pointer(ctypes.c_char.from_buffer(arguments)))
-        return partial(_launch_kernel(), _Borrowed(config.getPtr(), config), self._function, parameters, None)
+        return partial(_launch_kernel(), _Borrowed(config.getPtr(), config), self._function, _listing(arguments), None)
+
+    def node(self, arguments: bytearray) -> "KernelNode":
+        kernel, listing = self._kernel, _listing(arguments)
+        parameters = require("cuda.bindings.driver").CUDA_KERNEL_NODE_PARAMS()
+        parameters.func, parameters.kernelParams = self._function.value, ctypes.addressof(listing.contents)
+        parameters.gridDimX, parameters.gridDimY, parameters.gridDimZ = kernel.blocks, 1, 1
+        parameters.blockDimX, parameters.blockDimY, parameters.blockDimZ = kernel.threads, 1, 1
+        parameters.sharedMemBytes = kernel.shared_bytes
+        return KernelNode(arguments, parameters, kernel.cooperative, listing)
+
+
+class KernelNode(NamedTuple):
+    """A launch as a graph takes it."""
+
+    arguments: bytearray
+    parameters: Any
+    cooperative: bool
+    listing: object  # that the parameters point to
+
+
+def _listing(arguments: bytearray) -> Any:
+    """The list of pointers to a kernel's arguments, of which there is one."""
+    return ctypes.pointer(ctypes.pointer(ctypes.c_char.from_buffer(arguments)))
 
 
 class _Borrowed(ctypes.c_void_p):

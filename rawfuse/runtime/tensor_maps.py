@@ -8,7 +8,7 @@ from rawfuse.runtime.gpu import require
 
 
 @lru_cache(maxsize=1024)  # the pool hands out the same few addresses again and again
-def encode(address: int, rows: int, halves: int, pitch: int, box_rows: int, fetch_bytes: int) -> bytes:
+def encode(rows: int, halves: int, pitch: int, box_rows: int, fetch_bytes: int, address: int) -> bytes:
     driver = require("cuda.bindings.driver")
     status, encoded = driver.cuTensorMapEncodeTiled(
         driver.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_FLOAT16,

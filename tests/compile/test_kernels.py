@@ -12,7 +12,7 @@ from rawfuse.plan.memory import Address, Port, Tensor
 from rawfuse.plan.packing import Form, Packing
 from rawfuse.plan.schedule.hopper import launched_like_product
 from rawfuse.runtime.layout import input_tensor
-from tests import models, tilings
+from tests import models, networks, tilings
 from tests.compile.nvrtc import build
 from tests.drawing import draw_case
 from tests.functions import ACTIVATIONS, FUNCTIONS
@@ -32,6 +32,8 @@ def assert_builds(kernels, arch):
             # Splitting the input in registers leaves none to spare, so a few counters are reloaded once a tile.
             assert built.spilled_bytes <= (64 if kernel.constants["RAW_INPUT"] else 0)
             assert "Potential Performance Loss" not in built.log  # a serialised wgmma, or an ignored setmaxnreg
+        if kernel.name == "tall_network":
+            assert "Potential Performance Loss" not in built.log
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)
@@ -103,3 +105,19 @@ def test_every_tiling_in_every_precision(monkeypatch, name, kind):
     model, target = rf.Sequential(*tilings.TAILS[name]()), typical_target("sm_90a")
     for element, tf32 in [(Element.float32, False), (Element.float32, True), (Element.bfloat16, False)]:
         assert_builds(plan(model, Tensor.dense(Port.INPUT, tilings.SHAPE, element), target, tf32).kernels, "sm_90a")
+
+
+@pytest.mark.parametrize("kind", ["tall", "short"])
+@pytest.mark.parametrize("name", networks.NETWORKS)
+def test_network(monkeypatch, name, kind):
+    networks.force(monkeypatch, kind)
+    model, shape = networks.build(name)
+    assert_builds(plan(model, shape, typical_target("sm_90a")).kernels, "sm_90a")
+
+
+@pytest.mark.parametrize("kind", networks.KINDS)
+def test_every_kind_of_network_in_every_precision(monkeypatch, kind):
+    networks.force(monkeypatch, kind)
+    (model, shape), target = networks.build("blocks"), typical_target("sm_90a")
+    for element, tf32 in [(Element.float32, False), (Element.float32, True), (Element.bfloat16, False)]:
+        assert_builds(plan(model, Tensor.dense(Port.INPUT, shape, element), target, tf32).kernels, "sm_90a")

@@ -6,6 +6,7 @@ from filelock import FileLock
 from rawfuse.plan import typical_target
 from rawfuse.plan.schedule import product
 from rawfuse.runtime import gpu
+from tests import networks
 from tests.tilings import force
 
 _TILINGS = {"whole": "widest", "sliced": "widest, last wave sliced", "raw": "widest, raw"}
@@ -28,8 +29,11 @@ def path(request, cp, monkeypatch):
     """Runs a test as planned for this GPU, then as for the oldest one: cuBLAS, and little shared memory.
 
     A test can also ask for a split product that is "whole", "sliced" along K, or of "raw" input where it can be.
-    Only the native path streams a product of few rows or columns.
+    Only the native path streams a product of few rows or columns. The paths of tests/networks.py put all that they can
+    on one kind of network kernel, and "steps" nothing.
     """
+    if request.param in networks.KINDS:
+        networks.force(monkeypatch, request.param)
     if request.param in _TILINGS:
         force(monkeypatch, _TILINGS[request.param])
     if request.param == "cublas":

@@ -10,6 +10,7 @@ import pytest
 
 import rawfuse as rf
 from rawfuse.runtime import gpu
+from tests import networks
 from tests.gpu.helpers import assert_matches, normal, run
 from tests.models import build, randomised
 
@@ -162,6 +163,67 @@ def test_a_graph_follows_its_input_and_keeps_its_parameters(cp, name):
         graph.launch()
         np.testing.assert_array_equal(y.get(), expected)
         assert all((each == 7).all() for each in bystanders)
+
+
+@pytest.mark.usefixtures("path")
+@pytest.mark.parametrize("name", [*SHARED, "gated norms", "batch norms either side"])
+def test_a_long_loop_follows_its_input_and_output_as_they_move(cp, name):
+    model, shape = build(name)
+    inputs = [cp.asarray(normal(*shape, seed=seed)) for seed in range(12)]
+    expected = [run(copy.deepcopy(model), x) for x in inputs]
+    outs = [cp.empty(each.shape, each.dtype) for each in expected * 2]
+    for x, out in zip(inputs * 2, outs, strict=True):
+        model(x, out=out)
+    for out, each in zip(outs, expected * 2, strict=True):
+        np.testing.assert_array_equal(out.get(), each)
+
+
+def test_warm_calls_do_not_wait_for_the_device(cp):
+    model, shape = build("group then batch")
+    x, busy = cp.asarray(normal(*shape)), cp.ones((8192, 8192), np.float32)
+    outs = [model(x) for _ in range(2)]
+    for _ in range(20):
+        busy @ busy
+    done = cp.cuda.Event()
+    done.record()
+    for out in outs * 5:
+        model(x, out=out)
+    assert not done.done
+
+
+@pytest.mark.parametrize("path", ["native", "steps", "tall", "cublas"], indirect=True)
+def test_a_graph_outlives_every_cache_and_its_model(cp, path, monkeypatch):
+    from rawfuse.runtime import call, launcher  # they need CuPy
+
+    monkeypatch.setattr(call, "_MOST_CALLS_KEPT", 3)
+    model, shape = networks.build("blocks")
+    with cp.cuda.Stream(non_blocking=True) as stream:
+        x = cp.asarray(normal(*shape))
+        expected = [model(x).get() for _ in range(5)][-1]
+        stream.begin_capture()
+        y = model(x)
+        graph = stream.end_capture()
+
+        for rows in range(100, 110):
+            model(x[:rows])
+        assert len(call._calls[model].prepared) == 3 >= len(call._calls[model].checked)
+        del model
+        launcher._compile.cache_clear()
+        cp.clear_memo()
+        gc.collect()
+        cp.get_default_memory_pool().free_all_blocks()
+        bystanders = [cp.full(2**size, 7, np.int8) for size in range(9, 23)]
+        graph.launch()
+        np.testing.assert_array_equal(y.get(), expected)
+        assert all((each == 7).all() for each in bystanders)
+
+
+def test_a_mode_set_on_an_inner_layer_shows_in_a_warm_call():
+    model, x = rf.Sequential(rf.Sequential(drop := rf.Dropout(seed=1))), normal(9, 9)
+    for training in (False, True, False):
+        drop.training = training
+        for _ in range(3):
+            assert (run(model, x) == x).all() != training
 
 
 def test_each_call_and_each_replay_draws_the_mask_that_the_host_does(cp):

@@ -24,13 +24,13 @@ def test_model_matches_its_reference(name):
         np.testing.assert_allclose(model.state_dict()[key], value, rtol=1e-5, atol=1e-6, err_msg=key)
 
 
-@pytest.mark.parametrize("path", ["raw"], indirect=True)
+@pytest.mark.parametrize("path", ["raw", "steps", "tall", "short"], indirect=True)
 @pytest.mark.parametrize("name", PRODUCTS)
-def test_small_product_on_wgmma(name):
+def test_small_product_on_another_kernel(name):
     assert_matches(build(name)[0], input_for(name))
 
 
-@pytest.mark.parametrize("path", ["native", "whole", "cublas"], indirect=True)
+@pytest.mark.parametrize("path", ["native", "whole", "cublas", "tall", "short"], indirect=True)
 @pytest.mark.parametrize("name", KNOWN)
 def test_known_value(name):
     model, x, expected = KNOWN[name]

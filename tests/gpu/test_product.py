@@ -12,7 +12,7 @@ import rawfuse as rf
 from tests.gpu.helpers import BOUNDS, normal, relative_error, run
 from tests.models import linear
 
-ROWS, COLS, DEPTH = 150, 200, 520
+ROWS, COLS = 150, 200
 
 
 def powers_of_ten(spread, *shape, seed):
@@ -30,30 +30,38 @@ def assert_within_bound(x, weight, bias=None):
         assert excess.max() <= np.finfo(np.float32).tiny  # subnormal results may flush
 
 
-@pytest.mark.parametrize("path", ["native", "whole", "sliced", "raw", "cublas"], indirect=True)
+@pytest.fixture
+def depth(request, path):
+    """As much as the path's kernel takes."""
+    return 244 if request.node.callspec.params["path"] == "tall" else 520
+
+
+@pytest.mark.parametrize("path", ["native", "whole", "sliced", "raw", "cublas", "tall", "short"], indirect=True)
 @pytest.mark.usefixtures("path")
 class TestRanges:
     @pytest.mark.parametrize("spread", [3, 6, 15])
-    def test_wide_values_everywhere(self, spread):
-        x, weight = normal(ROWS, DEPTH, seed=1), normal(COLS, DEPTH, seed=2)
+    def test_wide_values_everywhere(self, spread, depth):
+        x, weight = normal(ROWS, depth, seed=1), normal(COLS, depth, seed=2)
         assert_within_bound(
             x * powers_of_ten(spread, *x.shape, seed=3), weight * powers_of_ten(spread, *weight.shape, seed=4)
         )
 
     @pytest.mark.parametrize("spread", [3, 4.5, 15])
-    @pytest.mark.parametrize("depth", [332, 333])  # only aligned rows can be raw, and others take narrower loads
+    @pytest.mark.parametrize(
+        "depth", [332, 333, 232, 233]
+    )  # only aligned rows can be raw, and others take narrower loads
     def test_wide_rows_through_an_identity(self, spread, depth):
         assert_within_bound(powers_of_ten(spread, ROWS, depth, seed=1), np.eye(depth))
 
-    @pytest.mark.parametrize("depth", [332, 333])
+    @pytest.mark.parametrize("depth", [332, 333, 232, 233])
     def test_a_few_small_values_through_an_identity(self, depth):
         x = normal(ROWS, depth)
         x[np.random.default_rng(1).random(x.shape) < 0.005] *= 1e-9
         assert_within_bound(x, np.eye(depth))
 
-    def test_wide_rows_through_sparse_weights(self):
-        weight = normal(COLS, DEPTH, seed=2) * (np.random.default_rng(3).random((COLS, DEPTH)) < 0.01)
-        assert_within_bound(normal(ROWS, DEPTH) * powers_of_ten(6, ROWS, DEPTH, seed=1), weight)
+    def test_wide_rows_through_sparse_weights(self, depth):
+        weight = normal(COLS, depth, seed=2) * (np.random.default_rng(3).random((COLS, depth)) < 0.01)
+        assert_within_bound(normal(ROWS, depth) * powers_of_ten(6, ROWS, depth, seed=1), weight)
 
     @pytest.mark.parametrize("exponent", range(-40, -24, 3))
     def test_subnormal_halves_beside_ordinary_ones(self, exponent):
@@ -73,17 +81,18 @@ class TestRanges:
     def test_stretches_of_a_row_on_different_scales(self, scale):
         assert_within_bound(normal(ROWS, 128) * np.repeat([scale, 1, 1e11, scale], 32), np.eye(128))
 
-    def test_one_hot_through_a_blur(self):
-        at = np.arange(300)
-        assert_within_bound(np.eye(300), np.exp(-((at[:, None] - at) ** 2) / 50).round(30))
+    @pytest.mark.parametrize("depth", [300, 250])
+    def test_one_hot_through_a_blur(self, depth):
+        at = np.arange(depth)
+        assert_within_bound(np.eye(depth), np.exp(-((at[:, None] - at) ** 2) / 50).round(30))
 
-    def test_scaled_features(self):
-        scales = powers_of_ten(12, DEPTH, seed=3)
-        x, weight = normal(ROWS, DEPTH) * scales, normal(COLS, DEPTH, seed=1) / scales
+    def test_scaled_features(self, depth):
+        scales = powers_of_ten(12, depth, seed=3)
+        x, weight = normal(ROWS, depth) * scales, normal(COLS, depth, seed=1) / scales
         assert relative_error(run(linear(weight), x), linear(weight).reference(x)) < 5e-7
 
-    def test_dead_and_decayed_weights(self):
-        x, weight = normal(ROWS, DEPTH), normal(COLS, DEPTH, seed=1)
+    def test_dead_and_decayed_weights(self, depth):
+        x, weight = normal(ROWS, depth), normal(COLS, depth, seed=1)
         weight[np.random.default_rng(2).random(weight.shape) < 0.9] *= 1e-14
         x[:, 7], weight[:, 7], weight[5], x[9] = 1.7e18, 0, 0, 0
         assert_within_bound(x, weight, normal(COLS, seed=3))
@@ -92,18 +101,18 @@ class TestRanges:
         ("x_scale", "weight_scale"),
         [(1e30, 1e-30), (1e-30, 1e30), (1e-15, 1e-15), (1e17, 1e17), (5e37, 1e-30)],
     )
-    def test_ends_of_the_range(self, x_scale, weight_scale):
-        assert_within_bound(normal(ROWS, DEPTH) * x_scale, normal(COLS, DEPTH, seed=1) * weight_scale)
+    def test_ends_of_the_range(self, x_scale, weight_scale, depth):
+        assert_within_bound(normal(ROWS, depth) * x_scale, normal(COLS, depth, seed=1) * weight_scale)
 
     @pytest.mark.parametrize("depth", [3, 4])
     def test_the_smallest_normal_values(self, depth):
         assert_within_bound((1 + np.abs(normal(ROWS, depth))) * 2e-38, normal(COLS, depth, seed=1) * 1e30)
 
-    def test_non_finite_values_land_where_ieee_puts_them(self):
-        x, weight = normal(ROWS, DEPTH), normal(COLS, DEPTH, seed=1)
-        x[3, 5], x[140, 519], x[77, :2], x[20, 8] = np.inf, np.nan, (np.inf, -np.inf), 0
+    def test_non_finite_values_land_where_ieee_puts_them(self, depth):
+        x, weight = normal(ROWS, depth), normal(COLS, depth, seed=1)
+        x[3, 5], x[140, -1], x[77, :2], x[20, 8] = np.inf, np.nan, (np.inf, -np.inf), 0
         x.view(np.uint32)[1, 9] = 0x7FFFFFFF  # the NaN that the GPU makes
-        weight[199, 8], weight[60, 300], weight[4, 5] = -np.inf, np.nan, 0
+        weight[199, 8], weight[60, -220], weight[4, 5] = -np.inf, np.nan, 0
         model = linear(weight, normal(COLS, seed=2))
         for rows in (x, x[[3, 140, 77, 20]], x[[3, 140, 77, 20, 0, 1]]):
             np.testing.assert_allclose(run(model, rows), model.reference(rows), rtol=1e-4, atol=1e-4)
@@ -136,7 +145,7 @@ def test_long_flat_sum(path, value):
             np.testing.assert_allclose(run(model, x, precision), value, rtol=bound)
 
 
-@pytest.mark.parametrize("path", ["whole", "raw", "native"], indirect=True)
+@pytest.mark.parametrize("path", ["whole", "raw", "native", "tall", "short"], indirect=True)
 @pytest.mark.parametrize("depth", [16, 100, 256, 300, 1024, 8192])
 @pytest.mark.parametrize("positive", [False, True])
 @pytest.mark.parametrize("rows", [512, 16, 2])

@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pytest
 
-from rawfuse.kernels.arguments import lay_out
+from rawfuse.kernels.arguments import Arguments
 from rawfuse.plan.addressing import Frame, Lanes, View
 from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Divisor
@@ -68,7 +68,7 @@ def test_division_by_multiplying_is_exact(bits, code):
     top = 2 ** (bits - 1) - 1
     for divisor in [1, 2, 3, 7, 641, 4099, 2**20, 2**30 + 1, top]:
         _, magic, shift = struct.unpack_from(
-            code, lay_out({"d": Divisor(divisor)}, bits == 64, Element.float32).template
+            code, Arguments({"d": Divisor(divisor)}, bits == 64, Element.float32).template
         )
         for n in [0, divisor - 1, divisor, top // divisor * divisor - 1, top // divisor * divisor, top]:
             assert ((n * magic >> bits) + n) >> shift == n // divisor

@@ -1,5 +1,5 @@
-"""Turns a step into launches, by arithmetic on its sizes. There is no autotuner."""
+"""Turns steps into launches, by arithmetic on their sizes. There is no autotuner."""
 
-from rawfuse.plan.schedule.step import schedule
+from rawfuse.plan.schedule.network import Choice, choose_networks
 
-__all__ = ["schedule"]
+__all__ = ["Choice", "choose_networks"]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from rawfuse.plan.elements import Element
-from rawfuse.plan.launches import Argument, Divisor, Kernel, Launch
+from rawfuse.plan.launches import Argument, Divisor, Kernel, Launch, Part
 from rawfuse.plan.memory import Address, PairOrder, Tensor
 from rawfuse.plan.schedule.operands import prepare_operands
 from rawfuse.plan.schedule.tail import STRIP_ROWS, tail_kernel
@@ -37,7 +37,7 @@ def on_hopper(pending: Pending, product: Product, tiling: Tiling, target: Target
             "RUN": form.run,
             "STAGES_PER_FLUSH": form.stages_a_flush,
             **constants,
-            **_wgmma(tiling.width, product.element, form.raw_input),
+            **wgmma(tiling.width, product.element, form.raw_input),
         },
         {
             "input_map": replace(operands.input_map, fetch_bytes=tiling.fetch_bytes),
@@ -58,13 +58,17 @@ def on_hopper(pending: Pending, product: Product, tiling: Tiling, target: Target
     return [*operands.launches, multiply, tail.added_to(operands.guard.added_to(add)), *finish]
 
 
-def launched_like_product(name: str, clusters: int, abreast: int, shared_bytes: int) -> Kernel:
+def launched_like_product(
+    name: str, clusters: int, abreast: int, shared_bytes: int, parts: tuple[Part, ...] = ()
+) -> Kernel:
     constants = {"CLUSTERS": f"__cluster_dims__({abreast})" if abreast > 1 else ""}  # even 1 would change the placement
-    return Kernel(name, clusters * abreast, 16 * WARP, constants, {}, shared_bytes=shared_bytes, arch="sm_90a")
+    return Kernel(
+        name, clusters * abreast, 16 * WARP, constants, {}, shared_bytes=shared_bytes, arch="sm_90a", parts=parts
+    )
 
 
-def _wgmma(width: int, element: Element, from_registers: bool) -> dict[str, str]:
-    """The instruction's text, which lists every sum. kernels/stages.cuh gives the operands that follow those."""
+def wgmma(width: int, element: Element, from_registers: bool) -> dict[str, str]:
+    """The instruction's text, which lists every sum. kernels/wgmma.cuh gives the operands that follow those."""
     kind, count = "bf16" if element is Element.bfloat16 else "f16", width // 2
     *sums, add, weight = (f"%{at}" for at in range(count + 2))
     x = "{" + ", ".join(f"%{count + 2 + at}" for at in range(4)) + "}" if from_registers else f"%{count + 2}"

@@ -1,0 +1,26 @@
+// What the passes of tall_network.cu share.
+#include "network.cuh"
+#include "split.cuh"
+
+// A stage has LINES lines of 128 bytes, from each of up to 64 rows of one Linear's weights.
+constexpr int LINES = 2;
+
+struct Stages {
+  char weight[STAGES][LINES][64][128];
+  Barrier filled[STAGES], drained[STAGES];
+};
+static_assert(sizeof(Stages) <= STRIPS_FROM);
+
+DEV Stages& stages() { return *reinterpret_cast<Stages*>(shared_memory); }
+
+using Ring = RingOf<STAGES>;
+
+struct Warp {
+  Strip strip;
+  Ring ring;
+
+  DEV void await_sums() const {}  // a warp multiplies its own rows
+};
+
+// Only a product has weights.
+template <class Args> DEV void copy_weights(const Args&, Ring&) {}

@@ -1,0 +1,110 @@
+"""Queues a run of launches with one call to the driver, as a CUDA graph of our own.
+
+The graph is built node by node. Capturing one would make a device-wide wait in any other thread an error meanwhile.
+"""
+
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+from rawfuse.runtime.bound import ADDRESSES_KEPT, SCRATCH, Bases, BoundFill, BoundKernel
+from rawfuse.runtime.gpu import require
+from rawfuse.runtime.launcher import KernelNode
+
+_CALLS_BEFORE_A_GRAPH = 2  # building one costs as much as some ten calls
+
+
+class Replay:
+    """Any fills must be of scratch."""
+
+    def __init__(self, launches: Sequence[BoundKernel | BoundFill]) -> None:
+        self._graphs = lru_cache(maxsize=ADDRESSES_KEPT)(lambda scratch, stream: _Graph(launches, stream))
+
+    def prepare(self, bases: Bases, stream: int) -> Callable[[], object]:
+        return partial(self._graphs(bases[SCRATCH], stream).launch, bases)
+
+
+class _Graph:
+    """For one stream and one place of the scratch. Where the input or the output moves, only their kernels change."""
+
+    def __init__(self, launches: Sequence[BoundKernel | BoundFill], stream: int) -> None:
+        self._driver, self._launches, self._stream = require("cuda.bindings.driver"), launches, stream
+        self._lock, self._calls = threading.Lock(), 0
+        self._executable: Any = None
+        self._bases: Bases | None = None
+        self._handles: list[Any] = []  # of the nodes that move
+        self._nodes: list[KernelNode] = []
+        moving = [each for each in launches if isinstance(each, BoundKernel) and each.uses_ports]
+        self._nodes_at = lru_cache(ADDRESSES_KEPT)(lambda bases: [_node(each, bases) for each in moving])
+
+    def launch(self, bases: Bases) -> None:
+        with self._lock:
+            if bases != self._bases:
+                if self._executable:
+                    self._move(bases)
+                elif self._calls < _CALLS_BEFORE_A_GRAPH:
+                    self._calls += 1
+                    for launch in self._launches:
+                        launch.prepare(bases, self._stream)()
+                    return
+                else:
+                    self._build(bases)
+            _checked(self._driver.cuGraphLaunch(self._executable, self._stream))
+
+    def _move(self, bases: Bases) -> None:
+        """Launches that are already queued keep their arguments."""
+        self._bases = None
+        for at, node in enumerate(self._nodes_at(bases)):
+            if node.arguments != self._nodes[at].arguments:
+                _checked(
+                    self._driver.cuGraphExecKernelNodeSetParams(self._executable, self._handles[at], node.parameters)
+                )
+                self._nodes[at] = node
+        self._bases = bases
+
+    def _build(self, bases: Bases) -> None:
+        driver, handles = self._driver, list[Any]()
+        graph = self._owned(_checked(driver.cuGraphCreate(0)), driver.cuGraphDestroy)
+        for launch in self._launches:
+            if isinstance(launch, BoundKernel):
+                handles.append(self._add_kernel(graph, handles[-1:], launch, bases))
+            else:
+                handles.append(self._add_fill(graph, handles[-1:], launch, bases))
+        self._handles = [handle for handle, launch in zip(handles, self._launches, strict=True) if launch.uses_ports]
+        self._nodes = list(self._nodes_at(bases))
+        self._executable = self._owned(_checked(driver.cuGraphInstantiate(graph, 0)), driver.cuGraphExecDestroy)
+        self._bases = bases
+
+    def _add_kernel(self, graph: Any, after: list[Any], launch: BoundKernel, bases: Bases) -> Any:
+        driver, node = self._driver, _node(launch, bases)
+        handle = _checked(driver.cuGraphAddKernelNode(graph, after, len(after), node.parameters))
+        if node.cooperative:
+            value = driver.CUkernelNodeAttrValue()
+            value.cooperative = 1
+            attribute = driver.CUkernelNodeAttrID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+            _checked(driver.cuGraphKernelNodeSetAttribute(handle, attribute, value))
+        return handle
+
+    def _add_fill(self, graph: Any, after: list[Any], launch: BoundFill, bases: Bases) -> Any:
+        driver, parameters = self._driver, self._driver.CUDA_MEMSET_NODE_PARAMS()
+        parameters.dst, parameters.value = launch.address(bases), launch.fill.byte
+        parameters.elementSize, parameters.width, parameters.height = 1, launch.fill.nbytes, 1
+        context = _checked(driver.cuCtxGetCurrent())
+        return _checked(driver.cuGraphAddMemsetNode(graph, after, len(after), parameters, context))
+
+    def _owned(self, handle: Any, destroy: Callable[[Any], object]) -> Any:
+        """The driver keeps what is still queued."""
+        weakref.finalize(self, destroy, handle).atexit = False
+        return handle
+
+
+def _node(launch: BoundKernel, bases: Bases) -> KernelNode:
+    return launch.launcher.node(launch.arguments(bases))
+
+
+def _checked(returned: tuple[Any, ...]) -> Any:
+    if returned[0]:
+        raise RuntimeError(f"the CUDA graph of a call's launches failed with {returned[0]!r}")
+    return returned[-1]
