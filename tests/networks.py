@@ -83,7 +83,9 @@ def force(monkeypatch, kind):
 
     def fastest(steps, target):
         found = network.networks(steps, dataclasses.replace(target, sm_count=2))
-        return network.Choice(steps, max((each for each in found if isinstance(each, wanted)), key=rank, default=None))
+        return network.Choice(
+            steps, max((each for each in found if isinstance(each, wanted) and each.fits), key=rank, default=None)
+        )
 
     monkeypatch.setattr(network, "_FEWEST_CORES", 1)
     monkeypatch.setattr(network, "_microseconds_alone", lambda step: 1e30)

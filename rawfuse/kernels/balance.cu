@@ -3,6 +3,9 @@
 #include "split.cuh"
 #include "team.cuh"
 
+// A factor this close to 1 would hardly help, and a network skips them where all are 1.
+constexpr int NEAR_THE_TOP = 2;
+
 extern "C" __global__ void __launch_bounds__(THREADS) balance(const __grid_constant__ Args args) {
   follow_earlier_kernels();
   auto row = args.weight + size_t(blockIdx.x) * args.pitch;
@@ -13,7 +16,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) balance(const __grid_const
   top = Team<THREADS>::reduce(top, [](int a, int b) { return max(a, b); });
 
   for (Index k = threadIdx.x; k < args.depth; k += THREADS) {
-    int field = exponent_field(value_at(row, k)), factor = __float_as_int(power_of_two(max(field - top, -126)));
+    int field = exponent_field(value_at(row, k));
+    int factor = __float_as_int(power_of_two(field + NEAR_THE_TOP < top ? max(field - top, -126) : 0));
     // Factors only grow, so a stale read costs a needless atomic at worst.
     if (field != 0 && factor > __ldcg(factors + k)) atomicMax(factors + k, factor);
   }

@@ -27,7 +27,8 @@ class FunctionWriter:
     def write(self, name: str, function: Function) -> str:
         work = function.work
         if isinstance(work, Tensor) and function.locates:
-            return _define(f"DEV auto {name}({_PLACE})", [f"return {self._address(name, work, function.frame)};"])
+            address = f"{self._field(name, work)} + Offset({self._offset(function.frame.access(work))})"
+            return _define(f"DEV auto {name}({_PLACE})", [f"return {address};"])
         if isinstance(work, Tensor):
             read = self._read(name, work, function)
             return _define(f"template <int V> DEV Vec<V> {name}({_PLACE})", [f"return {read};"])
@@ -45,12 +46,6 @@ class FunctionWriter:
             ]
         )
 
-    def _address(self, name: str, tensor: Tensor, frame: Frame) -> str:
-        if isinstance(place := tensor.buffer, OnChip):
-            col = "0" if frame.access(tensor).lanes is Lanes.same else "col"
-            return f"on_chip<{place.pitch}>({self._field(name, place.offset)}, row, {col})"
-        return f"{self._field(name, tensor)} + Offset({self._offset(frame.access(tensor))})"
-
     def _apply(self, chain: Chain, function: Function) -> Iterator[str]:
         for stage in chain:
             if isinstance(stage, Fork):
@@ -67,9 +62,9 @@ class FunctionWriter:
         if not isinstance(operand, Tensor):
             return f"splat<1>({self._field(name, operand)})"
         access = function.frame.access(operand)
-        if isinstance(operand.buffer, OnChip):
-            address = self._address(name, operand, function.frame)
-            return f"splat<V>(*{address})" if access.lanes is Lanes.same else f"vector_at<V>({address})"
+        if isinstance(place := operand.buffer, OnChip):
+            start = f"on_chip<{place.pitch}>({self._field(name, place.offset)}, row)"
+            return f"splat<V>(*{start})" if access.lanes is Lanes.same else f"vector_at<V>({start} + col)"
         base = "Positions{}" if isinstance(operand.buffer, Positions) else self._field(name, operand)
         read = f"read<Lanes::{access.lanes.name}, V>({base}, col, {self._lookup(access, function.frame)})"
         by_row = any(term.coordinate == "row" for term in access.terms)

@@ -88,6 +88,18 @@ DEV void bulk_load(void* to, const void* from, int bytes, Barrier& landed) {
                ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(landed.address()) : "memory");
 }
 
+DEV void bulk_prefetch(const void* from, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+
+// Of what this thread can see in shared memory.
+DEV void bulk_store(void* to, const void* from, int bytes) {
+  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2; cp.async.bulk.commit_group;"
+               ::"l"(to), "r"(shared_address(from)), "r"(bytes) : "memory");
+}
+DEV void order_before_bulk_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+DEV void await_bulk_reads() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+
 template <int COUNT> DEV void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 template <int COUNT> DEV void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 

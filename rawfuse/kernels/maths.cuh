@@ -28,11 +28,25 @@ DEV Real quotient(Real a, Real b) { return SINGLE ? __fdividef(a, b) : a / b; }
 DEV Real quick_exponential(Real x) { return SINGLE ? __expf(x) : exp(x); }
 DEV Real exponential(Real x) { return COARSE ? quick_exponential(x) : exp(x); }
 
-DEV Real sigmoid(Real x) { return quotient(1, 1 + exponential(-x)); }
+// Every gate has closed by here.
+DEV Real not_far_below(Real x) { return larger(x, -1000); }
+
+// exp(-x), which in float overflows from x = -88.03. The hardware's power of two gives twice that, less what rounding
+// took from its exponent. One factor mends both, for half the instructions of exp.
+DEV Real decay(Real x) {
+  if (!SINGLE || COARSE) return quick_exponential(-x);
+  constexpr float LN_2 = 0.693147182f;
+  float near = not_far_below(x), exponent = fmaf(near, -1 / LN_2, 1), power, factor;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  asm("fma.rn.ftz.sat.f32 %0, %1, 0f3F000000, %2;" : "=f"(factor) : "f"(fmaf(exponent, -LN_2, -near)), "f"(0.846573591f));
+  return power * factor;
+}
+
+DEV Real sigmoid(Real x) { return quotient(1, 1 + decay(x)); }
 DEV Real hard_sigmoid(Real x) { return clamp(x + 3, 0, 6) * Real(1.0 / 6); }
 
-// x * gate, for a gate that closes faster than x falls. The gate must carry any NaN.
-DEV Real gated(Real x, Real gate) { return fmax(x, -LARGEST) * gate; }
+// x * gate, for a gate that closes faster than x falls.
+DEV Real gated(Real x, Real gate) { return not_far_below(x) * gate; }
 
 // In float, the tail beyond |x| is a power of two whose exponent is a minimax polynomial, weighted by the tail's size.
 // That is within 4e-8 everywhere and within 1e-4 of the tail to |x| = 6, for half the instructions of erf.

@@ -27,13 +27,18 @@ struct Guard {
   }
 
   template <int N> DEV void scale(const Share& share, Vec<2> (&x)[2][N]) {
+    bool balanced = true;
+#pragma unroll
+    for (int first = 0; first < DEPTH; first += 32)
+      balanced &= value_at(reinterpret_cast<const float*>(share.args.factors), least(first + share.lane, DEPTH - 1)) == 1;
+    if (!__all_sync(~0u, balanced)) {
+#pragma unroll
+      for (int i = 0; i < 2 * ceil_div(DEPTH, 8); ++i)
+        x[i % 2][i / 2] = each([](float x, float factor) { return x * factor; }, x[i % 2][i / 2], factors(share, i / 2 * 8));
+    }
     Vec<2> top[2] = {};
 #pragma unroll
-    for (int i = 0; i < 2 * N; ++i) {
-      Vec<2>& pair = x[i % 2][i / 2];
-      if (i / 2 * 8 < DEPTH) pair = each([](float x, float factor) { return x * factor; }, pair, factors(share, i / 2 * 8));
-      top[i % 2] = each(larger_size, top[i % 2], pair);
-    }
+    for (int i = 0; i < 2 * N; ++i) top[i % 2] = each(larger_size, top[i % 2], x[i % 2][i / 2]);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       largest[half] = fabsf(Team<4>::reduce(larger_size(top[half][0], top[half][1]), larger_size));
@@ -94,7 +99,7 @@ struct Guard {
       lossy |= !(weight_scale(share.args, own_col(first)).safe_above <= 0);
     watching = __any_sync(~0u, lossy);
     if (watching)
-      read_again(share, [&](int half, int first, Vec<2> x) { store(spare(share, half) + share.own + first, x); });
+      read_again(share, [&](int half, int first, Vec<2> x) { store_whole<false>(spare(share, half) + share.own + first, x); });
   }
 
   // Undoes the scaling of a chunk's sums, and replaces any that is not safe.
@@ -114,11 +119,11 @@ struct Guard {
     for (int i = 0; i < SUMS; ++i) units[i / 4][i % 2] = power_of_two(weight_scale(share.args, chunk.col(i)).exponent);
 #pragma unroll
     for (int i = 0; i < SUMS; ++i) sums[i] *= power_of_two(exponent(i / 2 % 2));
-    if (suspects) {
+    if (watching && __any_sync(~0u, suspects)) {
 #pragma unroll
       for (int i = 0; i < SUMS; ++i) sums[i] *= units[i / 4][i % 2];
 #pragma unroll
-      for (Vec<2>& unit : units) unit = {1, 1};
+      for (Vec<2>& unit : units) unit = splat<2>(__uint_as_float(afresh(__float_as_uint(1))));
 #pragma unroll 1
       for (; suspects; suspects &= suspects - 1) {
         int at = __ffs(suspects) - 1, half = at / 2 % 2, feature = chunk.wanted_col(at);
@@ -128,6 +133,7 @@ struct Guard {
 #pragma unroll
         for (int i = 0; i < SUMS; ++i) sums[i] = i == at ? sum : sums[i];
       }
+      __syncwarp();
     }
 #pragma unroll
     for (int i = 0; i < SUMS; ++i) sums[i] *= units[i / 4][i % 2];

@@ -1,73 +1,89 @@
-// A pass of short_network.cu: before(source) @ weight.T, from DEPTH values a row to COLS, on unpacked weights.
+// A pass of short_network.cu: before(source) @ weight.T, from DEPTH values a row to COLS, as stream_mma.cuh multiplies.
 // A block computes SHARE of the columns for all the cluster's rows, and sends them to `result` in every block. Each of
 // its warps takes 16 columns at a time, and DEEP warps share those along K.
+#include "pass.cuh"
 
-constexpr int STEP = Sums::LANES_DEEP * VECTOR, STEPS = ceil_div(DEPTH, STEP), STEPS_EACH = ceil_div(STEPS, DEEP);
-constexpr int TILES = ceil_div(SHARE, EACH), BATCHES = ceil_div(STEPS_EACH, BATCH);
-constexpr int WEIGHT_PITCH = ceil_div(DEPTH, VECTOR) * VECTOR;
+constexpr int STEP = Sums::LANES_DEEP * VECTOR, STEPS = ceil_div(DEPTH, STEP), TASKS = ceil_div(SHARE, EACH) * DEEP;
+constexpr int BATCHES = ceil_div(STEPS, DEEP * BATCH), WEIGHT_PITCH = ceil_div(DEPTH, VECTOR) * VECTOR;
 static_assert(STEPS * STEP <= INPUT_PITCH && DEEP * FEW * PARTIAL_PITCH <= MOST_PARTIALS && SHARE % 4 == 0);
+
+enum Plane { WHOLE, HIGH, LOW };
+
+DEV float* input(Plane plane, int r, int k) { return shared().input[plane] + r * INPUT_PITCH + k; }
+DEV float* partial(int slice, int r, int c) { return shared().partials + (slice * FEW + r) * PARTIAL_PITCH + c; }
 
 DEV auto weights_of(const Args& args, int c) {
   return args.weight + least<int>(blockIdx.x % ABREAST * SHARE + c, COLS - 1) * WEIGHT_PITCH;
 }
 
-// One warp's columns and steps of K.
+// One warp's columns, with a BATCH of their weights on the way.
 struct Task {
-  int number;
-
-  DEV bool exists() const { return number < TILES * DEEP; }
-  DEV int c() const { return number / DEEP * EACH; }
-  DEV int slice() const { return number % DEEP; }
-  DEV int k(int step) const { return (step * DEEP + slice()) * STEP + threadIdx.x % Sums::LANES_DEEP * VECTOR; }
-  DEV bool has(int step) const { return STEPS % (DEEP * BATCH) == 0 || step * DEEP + slice() < STEPS; }
-};
-
-struct Batch {
+  int steps, lane, c, slice;
+  const OPERAND* rows[2];
   Packed<VECTOR, OPERAND> weights[BATCH][2];
 
-  // Past a row's end it reads the row's last vector again.
-  DEV void load(const Args& args, Task task, int done) {
+  static DEV int ahead(int step) { return step * DEEP * STEP; }
+  DEV int first() const { return slice * STEP + lane % Sums::LANES_DEEP * VECTOR; }
+
+  DEV void start(const Args& args, int number) {
+    c = number / DEEP * EACH, slice = number % DEEP;
 #pragma unroll
-    for (int i = 0; i < 2 * BATCH; ++i) {
-      int k = task.k(done + i / 2);
-      if (WEIGHT_PITCH % (DEEP * BATCH * STEP)) k = least(k, WEIGHT_PITCH - VECTOR);
-      weights[i / 2][i % 2] = load_packed<VECTOR>(weights_of(args, task.c() + threadIdx.x % 32 / 4 + i % 2 * 8) + k);
-    }
+    for (int i = 0; i < 2; ++i) rows[i] = settled(weights_of(args, c + lane / 4 + 8 * i) + first());
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i) load(i, i);
   }
 
-  DEV void add_to(Sums& sums, Task task, int done) const {
+  DEV void load(int place, int step) {
+    bool exists = WEIGHT_PITCH % ahead(BATCH) == 0 || first() + ahead(step) < WEIGHT_PITCH;
 #pragma unroll
-    for (int i = 0; i < BATCH; ++i) {
-      if (!task.has(done + i)) break;
-      Vec<VECTOR> many[1][2] = {{weights[i][0].unpack(), weights[i][1].unpack()}}, few[1][Sums::ACROSS];
+    for (int i = 0; i < 2; ++i)
+      weights[place][i] = exists ? load_packed<VECTOR>(rows[i] + ahead(step)) : Packed<VECTOR, OPERAND>{};
+  }
+
+  DEV void add(Sums& sums, int place, int step) const {
+    // With no branch that it must keep, the compiler would read every step's input at once, and spill weights.
+    if ((STEPS % (DEEP * BATCH) || place == 2) && step * DEEP + slice >= steps) return;
+    Vec<VECTOR> many[1][2] = {{weights[place][0].unpack(), weights[place][1].unpack()}};
+    Vec<VECTOR, Parts> few[1][Sums::ACROSS];
 #pragma unroll
-      for (int j = 0; j < Sums::ACROSS; ++j)
-        few[0][j] = vector_at<VECTOR>(shared().input + (8 * j + threadIdx.x % 32 / 4) * INPUT_PITCH + task.k(done + i));
-      sums.multiply(many, few);
+    for (int i = 0; i < Sums::ACROSS; ++i) {
+      auto part = [&](Plane plane) { return vector_at<VECTOR>(input(plane, 8 * i + lane / 4, first() + ahead(step))); };
+      few[0][i] = each([](float high, float low) { return Parts{high, low}; }, part(HIGH), part(LOW));
     }
+    sums.multiply(many, few);
+  }
+
+  DEV void finish() {
+    Sums sums = {};
+    int done = 0;
+#pragma unroll 1
+    for (; done < (BATCHES - 1) * BATCH; done += BATCH)
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i) add(sums, i, done + i), load(i, done + BATCH + i);
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i) add(sums, i, done + i);
+    sums.visit([&](int many, int r, float sum) { *partial(slice, r, c + many) = sum; });
   }
 };
 
-// Puts a warp's rows where all can read them, with zeros after.
-DEV void publish_input(const Args& args, Strip strip) {
+// Splits a warp's row once for all warps, with zeros after it.
+DEV void publish_input(const Args& args, const Strip& strip, u32 thread) {
   constexpr int V = DEPTH_VECTOR, VECTORS = ceil_div(STEPS * STEP, 32 * V);
-#pragma unroll 1
-  for (int r = 0; r < strip.rows; ++r) {
-    auto k = [](int i) { return int(32 * i + threadIdx.x % 32) * V; };
-    auto fetch = [&](Index k) { return before(source<V>(args, strip.row + r, k), args, strip.row + r, k); };
-    auto x = by_lane<VECTORS>([&](int i) { return within<V>(DEPTH, k(i), fetch); });
-    float* row = shared().input + (threadIdx.x / 32 * STRIP_ROWS + r) * INPUT_PITCH;
+  auto k = [&](int i) { return int(32 * i + thread % 32) * V; };
+  auto fetch = [&](Index k) { return before(source_of<V>(args, strip, 0, strip.row, k), args, strip.row, k); };
+  auto x = by_lane<VECTORS>([&](int i) { return within<V>(DEPTH, k(i), fetch); });
 #pragma unroll
-    for (int i = 0; i < VECTORS; ++i)
-      if (k(i) < STEPS * STEP) vector_at<V>(row + k(i)) = x[i];
+  for (int i = 0; i < VECTORS; ++i) {
+    if (k(i) >= STEPS * STEP) break;
+    vector_at<V>(input(WHOLE, thread / 32, k(i))) = x[i];
+    vector_at<V>(input(HIGH, thread / 32, k(i))) = each([](float x) { return parts_of<true>(x).high; }, x[i]);
+    vector_at<V>(input(LOW, thread / 32, k(i))) = each([](float x) { return parts_of<true>(x).low; }, x[i]);
   }
 }
 
-DEV float* partial(int slice, int r, int c) { return shared().partials + (slice * FEW + r) * PARTIAL_PITCH + c; }
-
-DEV void send_sums(const Args& args, const Warp& warp) {
+DEV void send_sums(const Args& args, const Warp& warp, u32 thread) {
 #pragma unroll 1
-  for (int at = threadIdx.x; at < warp.cluster_rows * (SHARE / 4); at += THREADS) {
+  for (u32 at = thread; at < warp.cluster_rows * (SHARE / 4); at += THREADS) {
     int r = at / (SHARE / 4), c = at % (SHARE / 4) * 4;
     Vec<4> sums = vector_at<4>(partial(0, r, c));
 #pragma unroll
@@ -76,11 +92,10 @@ DEV void send_sums(const Args& args, const Warp& warp) {
     // Splitting turns infinity, and values from 2^104, into NaN.
     if (!isfinite(sums[0] + sums[1] + (sums[2] + sums[3]))) {
 #pragma unroll 1
-      for (int i = c; i < c + 4; ++i)
-        *partial(0, r, i) = unsplit_sum(shared().input + r * INPUT_PITCH, weights_of(args, i), DEPTH);
+      for (int i = c; i < c + 4; ++i) *partial(0, r, i) = unsplit_sum(input(WHOLE, r, 0), weights_of(args, i), DEPTH);
       sums = vector_at<4>(partial(0, r, c));
     }
-    float* place = on_chip<RESULT_PITCH>(args.result, r, blockIdx.x % ABREAST * SHARE + c, r / STRIP_ROWS);
+    float* place = strip_of(r) + args.result + blockIdx.x % ABREAST * SHARE + c;
     if (ABREAST == 1) vector_at<4>(place) = sums;
 #pragma unroll
     for (int i = 0; i < ABREAST && ABREAST > 1; ++i) send((blockIdx.x + i) % ABREAST, place, sums, warp.landed());
@@ -88,30 +103,22 @@ DEV void send_sums(const Args& args, const Warp& warp) {
 }
 
 DEV void run(const Args& args, Warp& warp) {
-  // Warps that have no rows start first, so they get the first tasks.
-  Task task = {WARPS - 1 - int(threadIdx.x / 32)};
-  Batch batch;
-  if (task.exists()) batch.load(args, task, 0);
-  publish_input(args, warp.strip);
+  u32 thread = afresh(threadIdx.x);
+  int number = WARPS - 1 - uniform(thread / 32);  // the last warps are the least likely to have a row to do first
+  Task task = {int(args.steps), int(thread % 32)};
+  if (number < TASKS) task.start(args, number);
+  if (warp.strip.rows) publish_input(args, warp.strip, thread);
   __syncthreads();
-  if (ABREAST > 1 && threadIdx.x == 0) warp.landed().arrive_expecting(warp.cluster_rows * ABREAST * SHARE * 4);
-
+  if (ABREAST > 1 && thread == 0) warp.landed().arrive_expecting(warp.cluster_rows * ABREAST * SHARE * 4);
 #pragma unroll 1
-  while (task.exists()) {
-    Sums sums = {};
-#pragma unroll 1
-    for (int done = 0; done < BATCHES * BATCH; done += BATCH) {
-      if (done > 0) batch.load(args, task, done);
-      batch.add_to(sums, task, done);
-    }
-    Task next = {task.number + WARPS};
-    if (TILES * DEEP > WARPS && next.exists()) batch.load(args, next, 0);
-    sums.visit([&](int c, int r, float sum) { *partial(task.slice(), r, task.c() + c) = sum; });
-    task = next;
+  while (number < TASKS) {
+    task.finish();
+    if (TASKS <= WARPS || (number += WARPS) >= TASKS) break;
+    task.start(args, number);
   }
   __syncthreads();
   if (ABREAST > 1 && warp.products == 0) await_cluster();
-  send_sums(args, warp);
+  send_sums(args, warp, thread);
   if (ABREAST == 1) __syncthreads();
   ++warp.products;
 }

@@ -4,6 +4,7 @@
 
 constexpr int SUMS = CHUNK / 2, STEPS = ceil_div(DEPTH, 16);  // of wgmma
 constexpr int LINE_STEPS = LOW_PARTS ? 2 : 4, STAGE_STEPS = LINES * LINE_STEPS, CHUNK_STAGES = ceil_div(STEPS, STAGE_STEPS);
+#include "pass.cuh"
 #include "wgmma.cuh"
 
 // A thread's share of its warp's rows: in each eight columns, two from `own`.
@@ -19,7 +20,7 @@ struct Share {
   // With zeros past the end. If `inside`, there are none.
   DEV Vec<2> input(int half, int first, bool inside) const {
     constexpr int V = DEPTH % 2 ? 1 : 2;
-    auto fetch = [&](Column k) { return before(source<V>(args, row(half), k), args, row(half), k); };
+    auto fetch = [&](Column k) { return before(source_of<V>(args, strip, r(half), row(half), k), args, row(half), k); };
     auto parts = by_lane<2 / V>([&](int i) { return inside ? fetch(Column(own, first + i)) : within<V>(DEPTH, own + first + i, fetch); });
     return by_lane<2>([&](int i) { return parts[i / V][i % V]; });
   }
@@ -130,6 +131,7 @@ DEV void run(const Args& args, Warp& warp) {
   input.read(share, [](auto&) {});
 #endif
   __syncwarp();
+  warp.await_strip();
 
 #pragma unroll 1
   for (int done = 0; done < COLS; done += CHUNK) {
@@ -144,14 +146,12 @@ DEV void run(const Args& args, Warp& warp) {
 #pragma unroll
     for (int i = 0; i < SUMS; i += V)
       results[i / V] = after(by_lane<V>([&](int lane) { return sums[i + lane]; }), args, share.row(i / 2 % 2), chunk.col(i));
-    __syncwarp();
+    auto places = result_at(args, warp.strip, share.r(0), chunk.wanted_col(0));
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      auto place = result_at(args, share.row(half), chunk.wanted_col(0));
-#pragma unroll
-      for (int i = 0; i < SUMS; i += V)
-        if (i / 2 % 2 == half && share.has(half) & chunk.is_inside(i) & chunk.is_new(i))
-          store(place + Chunk::first(i) + i % 2, results[i / V]);
+    for (int i = 0; i < SUMS; i += V) {
+      int half = i / 2 % 2;
+      if ((ON_CHIP || share.has(half)) & chunk.is_inside(i) & chunk.is_new(i))
+        store_whole<ON_CHIP>(places + (half * RESULT_PITCH + Chunk::first(i) + i % 2), results[i / V]);
     }
   }
 }

@@ -10,13 +10,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTERS short_network(
   follow_earlier_kernels();
 
   Index first = blockIdx.x / ABREAST * args.rows_a_cluster, end = least(first + args.rows_a_cluster, args.rows);
-  Warp warp = {Strip::within(first + threadIdx.x / 32 * STRIP_ROWS, end), int(end - first)};
-  constexpr int PASSES = sizeof(args.order) / sizeof(Turn);
+  u32 own = uniform(threadIdx.x / 32);
+  Warp warp;
+  warp.strip.take(first + own, end), warp.cluster_rows = end - first;
 #pragma unroll 1
-  for (int at = 0; at < PASSES; ++at) {
-    if (at == PASSES - 1 && threadIdx.x / 32 % ABREAST != blockIdx.x % ABREAST) warp.strip.rows = 0;  // one block stores
+  for (int at = 0; at < args.passes; ++at) {
+    if (at + 1 == args.passes && own % ABREAST != blockIdx.x % ABREAST) warp.strip.rows = 0;  // one block stores
     with_part(args, args.order[at], [&](const auto& part) { run(part, warp); });
     __syncwarp();
   }
-  warp.await_sums();  // the block must outlive what is sent to it
+  warp.await_strip();  // the block must outlive what is sent to it
 }

@@ -3,9 +3,10 @@
 #include "stream_mma.cuh"
 
 constexpr int WARPS = THREADS / 32;
+static_assert(STRIP_ROWS == 1 && FEW <= WARPS);
 
 struct Shared {
-  float input[FEW * MOST_INPUT_PITCH], partials[MOST_PARTIALS];
+  float input[3][FEW * MOST_INPUT_PITCH], partials[MOST_PARTIALS];
   Barrier landed[2];
 };
 static_assert(sizeof(Shared) <= STRIPS_FROM);
@@ -21,8 +22,8 @@ struct Warp {
 
   DEV Barrier& landed() const { return shared().landed[products % 2]; }
 
-  // Of the last product, if there was one.
-  DEV void await_sums() const {
+  // For the sums of the last product, if there was one.
+  DEV void await_strip() const {
     if (ABREAST > 1) shared().landed[(products - 1) % 2].wait((products - 1) / 2 % 2);
   }
 };

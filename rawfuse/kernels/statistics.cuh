@@ -20,7 +20,7 @@ struct alignas(16) Spread {
 struct alignas(2 * sizeof(Real)) Powers {
   Real sum, squares;
 
-  static DEV Powers none() { return {}; }
+  static DEV Powers none() { return {-0.f, -0.f}; }
   static DEV Powers merge(Powers a, Powers b) { return {a.sum + b.sum, a.squares + b.squares}; }
 };
 

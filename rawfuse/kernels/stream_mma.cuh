@@ -16,6 +16,8 @@ template <bool ROUND> DEV Parts parts_of(float value) {
   return {high, fmaf(high, -LOW_SCALE, value * LOW_SCALE)};
 }
 
+template <bool ROUND> DEV Parts parts_of(Parts parts) { return parts; }
+
 DEV void mma_tf32(Vec<4>& sums, Vec<4> a, Vec<2> b) {
   auto bits = [](float value) { return __float_as_uint(value); };
   asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
@@ -40,7 +42,8 @@ struct Sums {
 
   // Of the rows lane / 4 + 8 * i, at [step][i]. Tensor cores truncate as they accumulate, so the large terms go on by
   // plain adds after each such run.
-  template <int N, int V> DEV void multiply(const Vec<V> (&many)[N][2 * DOWN], const Vec<V> (&few)[N][ACROSS]) {
+  template <int N, int V, class Few>
+  DEV void multiply(const Vec<V> (&many)[N][2 * DOWN], const Vec<V, Few> (&few)[N][ACROSS]) {
     auto high = [](Parts parts) { return parts.high; };
     auto low = [](Parts parts) { return parts.low; };
 #pragma unroll

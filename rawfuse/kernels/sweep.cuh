@@ -3,7 +3,12 @@
 // The Tile is that of tile.cuh, or of a network's pass.
 #include "statistics.cuh"
 
-// Calls put(vector, r, row, c, skipped) for the vector at (r, c + skipped) in the tile, where `skipped` is a constant.
+// The whole warp is here, and the compiler does better if it knows that the warp stays together.
+struct Members : Along<TEAM> {
+  DEV bool any(bool condition) const { return __any_sync(~0u, condition); }
+};
+
+// Calls put(vector, r, row, c, skipped) for the vector at (r, c + skipped) in the tile.
 // A TEAM of threads holds a group in registers. Each thread keeps its columns from row to row, so the operands that
 // vary only by column are loaded once. They are on their way when await_tile() is called.
 template <class Await, class Put>
@@ -15,7 +20,10 @@ DEV void sweep(const Args& args, const Tile& tile, int thread, Await await_tile,
   int group = thread % THREADS_A_ROW / TEAM * GROUP, first = group + thread % TEAM * VECTOR;
   int end = least(group + GROUP, tile.cols);
   int owned = thread < ROWS_AT_ONCE * THREADS_A_ROW && first < end ? ceil_div(end - first, STEP) : 0;
-  auto col = [&](int i) { return tile.col + least(first + i * STEP, tile.cols - VECTOR); };
+  // If the tile SWAPS, neighbouring groups take their vectors in different orders, and so from different banks.
+  constexpr bool SWAPS = Tile::SWAPS && TILE_COLS > GROUP && GROUP % STEP == 0 && (VECTORS & (VECTORS - 1)) == 0;
+  auto ahead = [&](int i) { return (SWAPS ? i ^ group / max(GROUP, 32) % VECTORS : i) * STEP; };
+  auto col = [&](int i) { return tile.col + least(first + ahead(i), tile.cols - VECTOR); };
 
 #define PRELOADED(chain)                                                                         \
   [&, operands = by_lane<VECTORS>([&](int i) { return preload_##chain<VECTOR>(args, col(i)); })] \
@@ -37,7 +45,7 @@ DEV void sweep(const Args& args, const Tile& tile, int thread, Await await_tile,
     int r = done + thread / THREADS_A_ROW, count = r < tile.rows ? owned : 0;
     Index row = tile.row + least(r, tile.rows - 1);
     auto sums = [&](int i, int branch) {
-      return i < count ? tile.vector<VECTOR>(r, Tile::start_of(branch) + first + i * STEP) : Vec<VECTOR>{};
+      return i < count ? tile.vector<VECTOR>(r, Tile::start_of(branch) + first + ahead(i)) : Vec<VECTOR>{};
     };
     Vec<VECTOR> held[VECTORS];
 #pragma unroll
@@ -51,13 +59,13 @@ DEV void sweep(const Args& args, const Tile& tile, int thread, Await await_tile,
     }
 #if NORMALISE
     auto visit = first_of(held, GROUP % STEP == 0 ? VECTORS : count);
-    Normaliser normaliser = STATISTIC::of(group_of(Along<TEAM>{}, visit, held[0], GROUP))[0].normaliser(args.eps);
+    Normaliser normaliser = STATISTIC::of(group_of(Members{}, visit, held[0], GROUP))[0].normaliser(args.eps);
 #pragma unroll
     for (int i = 0; i < VECTORS; ++i)
       held[i] = after_groups(each([&](Real x) { return normaliser.APPLY(x); }, held[i]), row, i);
 #endif
 #pragma unroll
     for (int i = 0; i < VECTORS; ++i)
-      if (i < count) put(held[i], r, row, first, i * STEP);
+      if (i < count) put(held[i], r, row, first, ahead(i));
   }
 }

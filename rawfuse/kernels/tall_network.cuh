@@ -19,7 +19,10 @@ struct Warp {
   Strip strip;
   Ring ring;
 
-  DEV void await_sums() const {}  // a warp multiplies its own rows
+  // Before a pass writes to the strip, which pass_store.cuh may still be sending off.
+  DEV void await_strip() const {
+    if (BULK_STORES) await_bulk_reads(), __syncwarp();
+  }
 };
 
 // Only a product has weights.

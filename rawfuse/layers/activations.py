@@ -161,7 +161,7 @@ class Mish(Elementwise):
     """x * tanh(softplus(x))."""
 
     # With e = exp(x), tanh(log(1 + e)) is q / (q + 2) for q = e * (e + 2). It rounds to 1 by x = 20.
-    cuda = "Real e = exponential(x), q = e * (e + 2), y = gated(x, quotient(q, q + 2)); return x > 20 ? x : y;"
+    cuda = "Real e = decay(-x), q = e * (e + 2), y = gated(x, quotient(q, q + 2)); return x > 20 ? x : y;"
 
     def forward(self, x: Floats) -> Floats:
         return _gated(x, np.tanh(np.logaddexp(0, x)))
@@ -223,7 +223,7 @@ class Softplus(Elementwise):
     beta: float
     threshold: float
     cuda = """
-        Real z = beta * x, y = (larger(z, 0) + log1p(exponential(-abs(z)))) * quotient(1, beta);
+        Real z = beta * x, y = (larger(z, 0) + log1p(decay(abs(z)))) * quotient(1, beta);
         return z > threshold ? x : y;"""
 
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:

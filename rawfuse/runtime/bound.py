@@ -46,11 +46,11 @@ class BoundKernel:
         else:
             self._fields.append((at, base, offset, encode))
 
-    def arguments(self, bases: Bases) -> bytearray:
+    def arguments(self, bases: Bases) -> bytes:
         data = self._template.copy()
         for at, base, offset, encode in self._fields:
             _put(data, at, encode(bases[base] + offset))
-        return data
+        return bytes(data)
 
     def prepare(self, bases: Bases, stream: int) -> Callable[[], object]:
         return self.launcher.prepare(self.arguments(bases), stream)

@@ -12,6 +12,7 @@ from rawfuse.runtime.gpu import NoGpuError, device_target, require
 
 _OLDEST_THAT_OVERLAPS = 90  # see follow_earlier_kernels in kernels/basics.cuh
 _DRIVER_INTERFACE = 12000
+_Listing = ctypes.c_char_p * 1  # of a kernel's arguments
 
 
 class Launcher:
@@ -38,19 +39,18 @@ class Launcher:
             config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
             config.sharedMemBytes, config.hStream = shared_bytes, driver.CUstream(stream)
             config.attrs, config.numAttrs = [attribute], 1
-            return config
+            return _Borrowed(config.getPtr(), config)
 
         self._configuration, self._kernel = configuration, kernel
 
-    def prepare(self, arguments: bytearray, stream: int) -> Callable[[], object]:
+    def prepare(self, arguments: bytes, stream: int) -> Callable[[], object]:
         """A call that queues the kernel, with nothing left to convert."""
-        config = self._configuration(stream)
-        return partial(_launch_kernel(), _Borrowed(config.getPtr(), config), self._function, _listing(arguments), None)
+        return partial(_launch_kernel(), self._configuration(stream), self._function, _Listing(arguments), None)
 
-    def node(self, arguments: bytearray) -> "KernelNode":
-        kernel, listing = self._kernel, _listing(arguments)
+    def node(self, arguments: bytes) -> "KernelNode":
+        kernel, listing = self._kernel, _Listing(arguments)
         parameters = require("cuda.bindings.driver").CUDA_KERNEL_NODE_PARAMS()
-        parameters.func, parameters.kernelParams = self._function.value, ctypes.addressof(listing.contents)
+        parameters.func, parameters.kernelParams = self._function.value, ctypes.addressof(listing)
         parameters.gridDimX, parameters.gridDimY, parameters.gridDimZ = kernel.blocks, 1, 1
         parameters.blockDimX, parameters.blockDimY, parameters.blockDimZ = kernel.threads, 1, 1
         parameters.sharedMemBytes = kernel.shared_bytes
@@ -60,15 +60,10 @@ class Launcher:
 class KernelNode(NamedTuple):
     """A launch as a graph takes it."""
 
-    arguments: bytearray
+    arguments: bytes
     parameters: Any
     cooperative: bool
     listing: object  # that the parameters point to
-
-
-def _listing(arguments: bytearray) -> Any:
-    """The list of pointers to a kernel's arguments, of which there is one."""
-    return ctypes.pointer(ctypes.pointer(ctypes.c_char.from_buffer(arguments)))
 
 
 class _Borrowed(ctypes.c_void_p):

@@ -60,7 +60,10 @@ def networks(steps: Sequence[Step], target: Target) -> list[Network]:
 
 
 def _fastest(steps: Sequence[Step], target: Target) -> Choice:
-    return min([Choice(steps), *(Choice(steps, each) for each in networks(steps, target))], key=Choice.microseconds)
+    choices = sorted(
+        [Choice(steps), *(Choice(steps, each) for each in networks(steps, target))], key=Choice.microseconds
+    )
+    return next(choice for choice in choices if not choice.network or choice.network.fits)
 
 
 def _microseconds_alone(step: Step) -> float:

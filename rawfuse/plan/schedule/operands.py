@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from rawfuse.plan.addressing import Frame, View
 from rawfuse.plan.elements import Element
-from rawfuse.plan.launches import Divisor, Extension, Kernel, Launch, TensorMap, reading
+from rawfuse.plan.launches import Argument, Divisor, Extension, Kernel, Launch, TensorMap, reading
 from rawfuse.plan.memory import Address, Scratch, Stored, Tensor
 from rawfuse.plan.packing import ROW_SCALE_BYTES, Form, Packing
 from rawfuse.plan.schedule.pointwise import schedule_map, transposing
@@ -23,6 +23,39 @@ class Operands:
     weight_map: TensorMap
     guard: Extension = field(default_factory=Extension)  # for kernels/guard.cuh
     splitting: Extension = field(default_factory=Extension)  # for kernels/pack_ahead.cuh or multiply_raw.cuh
+
+
+@dataclass(frozen=True)
+class Weights:
+    """A product's weights as wgmma takes them: packed if the form is scaled, and otherwise as they are."""
+
+    product: Product
+    form: Form
+
+    @property
+    def _packing(self) -> Packing:
+        return Packing(self.product.features, self.form)
+
+    @property
+    def _packed(self) -> Stored:
+        plain = self.product.weights().buffer
+        assert isinstance(plain, Stored)
+        return replace(plain, halves=self.form.halves)
+
+    @property
+    def factors(self) -> Address:
+        return self._packing.factors(self._packed)
+
+    def tensor_map(self, box_rows: int) -> TensorMap:
+        if self.form.scaled:
+            return self._packing.tensor_map(self._packed, box_rows)
+        plain = self.product.weights()
+        return TensorMap(Address(plain.buffer), self.product.features, self.form.depth, plain.strides[0], box_rows)
+
+    def for_guard(self) -> dict[str, Argument]:
+        bias = self.product.biases()
+        scales = self._packing.scales(self._packed)
+        return {"weight_scales": scales, "weight": self.product.weights(), **({"bias": bias} if bias else {})}
 
 
 def possible_forms(pending: Pending, product: Product) -> list[Form]:
@@ -56,24 +89,16 @@ def _input_map(source: Tensor, pitch: int, tiling: Tiling) -> TensorMap:
 
 
 def _scaled(pending: Pending, product: Product, tiling: Tiling) -> Operands:
-    form, view, weight, bias = tiling.form, View.last_axis(pending.shape), product.weights(), product.biases()
-    assert isinstance(weight.buffer, Stored)
-    weights, packed_weight = Packing(product.features, form), replace(weight.buffer, halves=form.halves)
-    weight_map, factors = weights.tensor_map(packed_weight, tiling.branch_cols), weights.factors(packed_weight)
+    form, view, weights = tiling.form, View.last_axis(pending.shape), Weights(product, tiling.form)
+    weight_map, factors, guarded = weights.tensor_map(tiling.branch_cols), weights.factors, weights.for_guard()
     # The operands of a chain before the product take the registers that loads would run ahead into.
     crowding = 1 + form.raw_input + bool(pending.chain) + len(list(tensors(pending.chain)))
     quads, vector = round_down_to_power_of_two(_QUADS_AHEAD // crowding), vector_width(form.depth)
 
     def guard(scales: Address) -> Extension:
         return Extension(
-            {"DEPTH_VECTOR": vector, "REPAIR_QUADS": quads, "WHOLE_LINES": 1, "HAS_BIAS": bias is not None},
-            {
-                "scales": scales,
-                "weight_scales": weights.scales(packed_weight),
-                "weight": weight,
-                **({"bias": bias} if bias else {}),
-                "depth": form.depth,
-            },
+            {"DEPTH_VECTOR": vector, "REPAIR_QUADS": quads, "WHOLE_LINES": 1, "HAS_BIAS": "bias" in guarded},
+            {"scales": scales, **guarded, "depth": form.depth},
             reading(pending, Frame(view, vector)),
         )
 
@@ -97,12 +122,12 @@ def _scaled(pending: Pending, product: Product, tiling: Tiling) -> Operands:
 
 def _plain(pending: Pending, product: Product, tiling: Tiling) -> Operands:
     """16-bit operands are read where they lie, if their rows are aligned."""
-    source, weight, depth, launches = pending.source, product.weights(), product.depth, list[Launch]()
+    source, depth, launches = pending.source, product.depth, list[Launch]()
     if not (pitch := _pitch_in_place(pending, product)):
         pitch = round_up(depth, product.element.widest_vector)
         source = Tensor.scratch((*pending.shape[:-1], pitch), product.element)
         launches.append(schedule_map(pending, source) if pitch == depth else _pad(pending, source))
-    weight_map = TensorMap(Address(weight.buffer), product.features, depth, weight.strides[0], tiling.branch_cols)
+    weight_map = Weights(product, tiling.form).tensor_map(tiling.branch_cols)
     return Operands(launches, _input_map(source, pitch, tiling), weight_map)
 
 

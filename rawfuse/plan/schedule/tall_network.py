@@ -1,26 +1,28 @@
 """The launch of kernels/tall_network.cu, and a model of its time on an H100."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from rawfuse.plan.addressing import Frame
 from rawfuse.plan.elements import Element
-from rawfuse.plan.launches import Argument, Function, Kernel, Part, TensorMap, reading
-from rawfuse.plan.memory import Address, Buffer, OnChip, Scratch, Stored
-from rawfuse.plan.packing import Form, Packing
+from rawfuse.plan.launches import Argument, Function, Kernel, Part
+from rawfuse.plan.memory import Address, Scratch, Tensor
+from rawfuse.plan.packing import Form
 from rawfuse.plan.passes import Pass, passes_of
 from rawfuse.plan.schedule.hopper import wgmma
-from rawfuse.plan.schedule.strips import SHARED_BYTES, on_chip, place_results, within_warp
-from rawfuse.plan.steps import Product, Step
+from rawfuse.plan.schedule.operands import Weights
+from rawfuse.plan.schedule.parts import part_for, within_warp
+from rawfuse.plan.schedule.strips import SHARED_BYTES, Strip
+from rawfuse.plan.steps import Normalise, Pending, Product, Step
 from rawfuse.plan.target import Target
-from rawfuse.plan.tiles import DEEPEST_TALL_NETWORK, ceil_div, round_up, vector_width
+from rawfuse.plan.tiles import DEEPEST_TALL_NETWORK, SECTOR_BYTES, ceil_div, round_up, vector_width
 
 _STRIP_ROWS, _WARPGROUP_ROWS, _WARPGROUP = 16, 64, 128
-_CHUNK, _STEP = 64, 16  # columns and values of K, of one wgmma
-_RUN = 64
-_STAGE_BYTES, _BARRIER_BYTES, _FEWEST_STAGES, _MOST_STAGES = 16 << 10, 128, 3, 8
+_CHUNK, _STEP, _LONGEST_RUN = 64, 16, 4  # the columns and values of K of one wgmma, and how many of those add up
+_STAGE_BYTES, _BARRIER_BYTES, _FEWEST_STAGES, _USUAL_STAGES = 16 << 10, 128, 3, 4
 # For rows of up to so many values: the warpgroups that multiply, and the registers of their threads.
 _SHAPES = {64: (4, 112), 128: (3, 160), DEEPEST_TALL_NETWORK: (2, 232)}
+_OTHER_REGISTERS = 24
 
 # In microseconds.
 _START, _A_PASS = 3.0, 0.25
@@ -28,17 +30,55 @@ _A_VALUE, _A_PRODUCT, _OVERLAP = 0.012, 5.6e-5, 0.55
 
 
 @dataclass(frozen=True)
+class _Chunking:
+    """How a product's columns and K are taken. kernels/pass_wgmma.cuh explains the terms."""
+
+    product: Product
+    form: Form
+    normalised: bool  # whether the next pass undoes any shrinking of the sums
+    registers: int
+
+    @property
+    def steps(self) -> int:
+        return ceil_div(self.product.depth, _STEP)
+
+    @property
+    def run_steps(self) -> int:
+        """Truncation shrinks every sum a little, which adds up from layer to layer, unlike rounding."""
+        if self.form.halves == 1:
+            return self.steps
+        return min(self.steps if self.normalised else ceil_div(self.steps, 2), _LONGEST_RUN)
+
+    @property
+    def chunk(self) -> int:
+        room = self.registers - _OTHER_REGISTERS - 4 * self.form.halves * self.steps
+        widest = _CHUNK if self.run_steps == self.steps or room >= _CHUNK else _CHUNK // 2
+        return round_up(ceil_div(self.product.cols, ceil_div(self.product.cols, widest)), 8)
+
+    @property
+    def chunks(self) -> int:
+        return ceil_div(self.product.cols, self.chunk)
+
+    @property
+    def stages_a_chunk(self) -> int:
+        return ceil_div(self.product.depth, 2 * self.form.block_depth)
+
+
+@dataclass(frozen=True)
 class TallNetwork:
     passes: list[Pass]
-    places: Mapping[Buffer, OnChip]
-    strip_values: int
-    most_warpgroups: int  # that shared memory has room for
+    strip: Strip
+    bulk_stores: bool  # whether the last pass is one
     warpgroups: int
     target: Target
 
     @property
     def rows(self) -> int:
         return self.passes[0].before.rows
+
+    @property
+    def fits(self) -> bool:
+        return self.warpgroups <= _most_warpgroups(self.passes, self.strip)
 
     def microseconds(self) -> float:
         rounds = ceil_div(self.rows, self.target.sm_count * self.warpgroups * _WARPGROUP_ROWS)
@@ -47,16 +87,27 @@ class TallNetwork:
         return _START + rounds * alone * (1 + (self.warpgroups - 1) * (1 - _OVERLAP))
 
     def kernel(self) -> Kernel:
-        products = _products(self.passes)
-        depth = max(each.depth for each in products)
+        (product, *_), depth = _products(self.passes), _depth(self.passes)
         compiled_for, registers = _shape_for(depth)
-        strip_bytes = 4 * self.strip_values * _WARPGROUP_ROWS // _STRIP_ROWS
-        stages = min((SHARED_BYTES - _BARRIER_BYTES - self.most_warpgroups * strip_bytes) // _STAGE_BYTES, _MOST_STAGES)
-        strips_from = stages * _STAGE_BYTES + _BARRIER_BYTES
-        blocks = min(ceil_div(self.rows, self.warpgroups * _WARPGROUP_ROWS), self.target.sm_count)
+        blocks = min(ceil_div(self.rows, _WARPGROUP_ROWS), self.target.sm_count)
         spare_pitch = round_up(depth, 8)
         spare = Address(Scratch(4 * blocks * compiled_for * _WARPGROUP_ROWS * spare_pitch))
-        placed = [on_chip(each, self.places) for each in self.passes]
+
+        parts, chunkings = [], []
+        for each, following in zip(map(self.strip.holding, self.passes), [*self.passes[1:], None], strict=True):
+            if isinstance(core := each.step.core, Product):
+                chunkings.append(_Chunking(core, _form(core), _normalises(following), registers))
+                parts.append(_multiplying(each, chunkings[-1], spare))
+            elif self.bulk_stores and not following:
+                parts.append(part_for(each, "pass_store", {}, {}, {}, 1))
+            else:
+                parts.append(within_warp(each, _STRIP_ROWS))
+
+        # What the stages leave of shared memory is L1, where biases and other operands should stay.
+        strips_bytes = self.warpgroups * _bytes_a_warpgroup(self.strip)
+        wanted = max(_USUAL_STAGES, *(2 * each.stages_a_chunk for each in chunkings))
+        stages = min((SHARED_BYTES - _BARRIER_BYTES - strips_bytes) // _STAGE_BYTES, wanted)
+        first = self.passes[0].step.input
         return Kernel(
             "tall_network",
             blocks=blocks,
@@ -65,43 +116,66 @@ class TallNetwork:
                 "WARPGROUPS": compiled_for,
                 "REGISTERS": registers,
                 "STAGES": stages,
-                "STRIPS_FROM": strips_from,
+                "BULK_STORES": self.bulk_stores,
+                "STRIPS_FROM": stages * _STAGE_BYTES + _BARRIER_BYTES,
                 "STRIP_ROWS": _STRIP_ROWS,
-                "STRIP_VALUES": self.strip_values,
+                "STRIP_VALUES": self.strip.values,
                 "SPARE_PITCH": spare_pitch,
-                "OPERAND": products[0].element.cuda,
-                **_form(products[0]).constants,
+                "OPERAND": product.element.cuda,
+                **_form(product).constants,
             },
-            arguments={"rows": self.rows, "warpgroups": self.warpgroups},
-            shared_bytes=strips_from + self.most_warpgroups * strip_bytes,
+            arguments={
+                "rows": self.rows,
+                "passes": len(parts),
+                "warpgroups": self.warpgroups,
+                "stages_a_round": sum(each.chunks * each.stages_a_chunk for each in chunkings),
+                "input": first.source,
+                "row_bytes": first.shape[-1] * first.source.element.size * first.source.is_dense_in(first.shape),
+            },
+            shared_bytes=stages * _STAGE_BYTES + _BARRIER_BYTES + strips_bytes,
             arch="sm_90a",
-            parts=tuple(
-                _multiplying(each, core, spare)
-                if isinstance(core := each.step.core, Product)
-                else within_warp(each, _STRIP_ROWS)
-                for each in placed
-            ),
+            parts=tuple(parts),
         )
 
 
 def tall_networks(steps: Sequence[Step], target: Target) -> Iterator[TallNetwork]:
-    """Every way to run `steps` on this kernel."""
-    passes = passes_of(steps)
-    if (depth := max(each.depth for each in _products(passes))) > DEEPEST_TALL_NETWORK:
+    """Every way to run `steps` on this kernel, if it fits."""
+    *earlier, last = passes = passes_of(steps)
+    if _depth(passes) > DEEPEST_TALL_NETWORK:
         return
-    places, strip_values = place_results(passes, _STRIP_ROWS, {})
-    room = SHARED_BYTES - _BARRIER_BYTES - _FEWEST_STAGES * _STAGE_BYTES
-    most = min(room // (4 * max(strip_values, 1) * _WARPGROUP_ROWS // _STRIP_ROWS), _shape_for(depth)[0])
-    for warpgroups in range(1, most + 1):
-        yield TallNetwork(passes, places, strip_values, most, warpgroups, target)
+    strip, bulk_stores = Strip.of(passes, _STRIP_ROWS, {}), False
+    # Straight from a product's registers, such rows would be stored in parts of sectors.
+    ragged = last.result.element is Element.float32 and 4 * last.after.cols % SECTOR_BYTES
+    if ragged and isinstance(last.step.core, Product):
+        staged = Tensor.scratch(last.result.shape, Element.float32)
+        copy = Pass(Step(Pending(staged, (), staged.shape), None, (), last.result), last.result, last.after, last.after)
+        longer = [*earlier, replace(last, result=staged), copy]
+        larger = Strip.of(longer, _STRIP_ROWS, {}, dense=staged.buffer)
+        if _most_warpgroups(longer, larger) >= min(_most_warpgroups(passes, strip), 2):
+            passes, strip, bulk_stores = longer, larger, True
+    for warpgroups in range(1, _shape_for(_depth(passes))[0] + 1):
+        yield TallNetwork(passes, strip, bulk_stores, warpgroups, target)
 
 
 def _products(passes: list[Pass]) -> list[Product]:
     return [each.step.core for each in passes if isinstance(each.step.core, Product)]
 
 
+def _depth(passes: list[Pass]) -> int:
+    return max(each.depth for each in _products(passes))
+
+
 def _shape_for(depth: int) -> tuple[int, int]:
     return next(shape for deepest, shape in _SHAPES.items() if depth <= deepest)
+
+
+def _bytes_a_warpgroup(strip: Strip) -> int:
+    return 4 * strip.values * _WARPGROUP_ROWS // _STRIP_ROWS
+
+
+def _most_warpgroups(passes: list[Pass], strip: Strip) -> int:
+    room = SHARED_BYTES - _BARRIER_BYTES - _FEWEST_STAGES * _STAGE_BYTES
+    return min(room // max(_bytes_a_warpgroup(strip), 1), _shape_for(_depth(passes))[0])
 
 
 def _form(product: Product) -> Form:
@@ -109,37 +183,26 @@ def _form(product: Product) -> Form:
     return Form(product.depth, 2 if scaled and not product.tf32 else 1, scaled, raw_input=True)
 
 
-def _multiplying(each: Pass, product: Product, spare: Address) -> Part:
-    form, weight, bias = _form(product), product.weights(), product.biases()
-    chunk = round_up(ceil_div(product.cols, ceil_div(product.cols, _CHUNK)), 8)
-    arguments: dict[str, Argument]
-    if form.scaled:
-        assert isinstance(weight.buffer, Stored)
-        packing, packed = Packing(product.cols, form), replace(weight.buffer, halves=form.halves)
-        arguments = {
-            "weight_map": packing.tensor_map(packed, chunk),
-            "weight_scales": packing.scales(packed),
-            "factors": packing.factors(packed),
-            "weight": weight,
-            "spare": spare,
-            **({"bias": bias} if bias else {}),
-        }
-    else:
-        arguments = {
-            "weight_map": TensorMap(Address(weight.buffer), product.cols, form.depth, weight.strides[0], chunk)
-        }
-    after = Frame(each.after, vector_width(product.cols, 2))
+def _normalises(each: Pass | None) -> bool:
+    return each is not None and isinstance(each.step.core, Normalise) and "Softmax" not in each.step.core.statistic
+
+
+def _multiplying(each: Pass, chunking: _Chunking, spare: Address) -> Part:
+    product, weights = chunking.product, Weights(chunking.product, chunking.form)
+    arguments: dict[str, Argument] = {"weight_map": weights.tensor_map(chunking.chunk), "rows": each.before.rows}
+    if chunking.form.scaled:
+        arguments |= {**weights.for_guard(), "factors": weights.factors, "spare": spare}
     constants: dict[str, int | str] = {
         "DEPTH": product.depth,
         "COLS": product.cols,
-        "CHUNK": chunk,
-        "RUN_STEPS": (_RUN if form.halves == 2 else DEEPEST_TALL_NETWORK) // _STEP,
-        "HAS_BIAS": bias is not None,
-        **wgmma(chunk, product.element, from_registers=True),
+        "CHUNK": chunking.chunk,
+        "RUN_STEPS": chunking.run_steps,
+        "HAS_BIAS": "bias" in arguments,
+        **wgmma(chunking.chunk, product.element, from_registers=True),
     }
+    vector = vector_width(product.depth, 2)
     functions = {
-        **reading(each.step.input, Frame(each.before, vector_width(product.depth, 2))),
-        "after": Function(each.chain, after),
-        "result_at": Function(each.result, after, locates=True),
+        "before": Function(each.step.input.chain, Frame(each.before, vector)),
+        "after": Function(each.chain, Frame(each.after, vector_width(product.cols, 2))),
     }
-    return Part("pass_wgmma", constants, {**arguments, "rows": each.before.rows}, functions)
+    return part_for(each, "pass_wgmma", constants, arguments, functions, vector)
