@@ -67,6 +67,12 @@ DEV Real floored_remainder(Real a, Real b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// Adds the small terms to a sum that tensor cores have truncated. That shrinks it by half a unit in the last place on
+// average, which would add up from layer to layer. So just under that is put back, which an exact result rounds away.
+DEV float untruncated(float sum, float small) {
+  return sum + fmaf(__uint_as_float(__float_as_uint(sum + small) & 0xff800000), 0x1.fp-25f, small);
+}
+
 // What a norm does to each value of a group. statistics.cuh makes these.
 struct alignas(16) Normaliser {
   Real scale, centre, gain, offset;

@@ -14,10 +14,12 @@ extern __shared__ __align__(1024) char shared_memory[];
 
 DEV float* strip_of(u32 warp) { return reinterpret_cast<float*>(shared_memory + STRIPS_FROM) + warp * STRIP_VALUES; }
 
+// Of an address that the whole warp has. The shuffle keeps the compiler from working it out again at each use.
+DEV float* kept(float* at) { return static_cast<float*>(__cvta_shared_to_generic(u32(uniform(shared_address(at))))); }
+
 // The rows that a warp has, from a multiple of STRIP_ROWS. Their count may be 0.
 struct Strip {
-  // The shuffle keeps the compiler from working the address out again at each use.
-  float* values = static_cast<float*>(__cvta_shared_to_generic(u32(uniform(shared_address(strip_of(threadIdx.x / 32))))));
+  float* values = kept(strip_of(threadIdx.x / 32));
   Index row;
   int rows;
 

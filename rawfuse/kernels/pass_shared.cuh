@@ -70,7 +70,8 @@ struct Task {
 DEV void publish_input(const Args& args, const Strip& strip, u32 thread) {
   constexpr int V = DEPTH_VECTOR, VECTORS = ceil_div(STEPS * STEP, 32 * V);
   auto k = [&](int i) { return int(32 * i + thread % 32) * V; };
-  auto fetch = [&](Index k) { return before(source_of<V>(args, strip, 0, strip.row, k), args, strip.row, k); };
+  Ports ports = {args, strip};
+  auto fetch = [&](Index k) { return before(ports.read<V>(0, strip.row, k), args, strip.row, k); };
   auto x = by_lane<VECTORS>([&](int i) { return within<V>(DEPTH, k(i), fetch); });
 #pragma unroll
   for (int i = 0; i < VECTORS; ++i) {

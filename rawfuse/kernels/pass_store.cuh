@@ -4,9 +4,9 @@
 
 DEV void run(const Args& args, Warp& warp) {
   int lane = threadIdx.x % 32, values = warp.strip.rows * RESULT_PITCH, whole = values / 4 * 4;
-  float *from = warp.strip.values + args.source, *to = result_at(args, warp.strip, 0, 0);
+  Ports ports = {args, warp.strip};
   order_before_bulk_stores();
   __syncwarp();
-  if (lane == 0 && whole > 0) bulk_store(to, from, 4 * whole);
-  if (whole + lane < values) to[whole + lane] = from[whole + lane];
+  if (lane == 0 && whole > 0) bulk_store(ports.to, ports.from, 4 * whole);
+  if (whole + lane < values) ports.to[whole + lane] = ports.from[whole + lane];
 }

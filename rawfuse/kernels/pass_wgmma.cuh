@@ -10,8 +10,9 @@ constexpr int LINE_STEPS = LOW_PARTS ? 2 : 4, STAGE_STEPS = LINES * LINE_STEPS, 
 // A thread's share of its warp's rows: in each eight columns, two from `own`.
 struct Share {
   const Args& args;
-  Strip strip;
+  const Strip& strip;
   int lane, own;
+  Ports ports = {args, strip};
 
   DEV int r(int half) const { return lane / 4 * 2 + half; }
   DEV bool has(int half) const { return r(half) < strip.rows; }
@@ -20,7 +21,7 @@ struct Share {
   // With zeros past the end. If `inside`, there are none.
   DEV Vec<2> input(int half, int first, bool inside) const {
     constexpr int V = DEPTH % 2 ? 1 : 2;
-    auto fetch = [&](Column k) { return before(source_of<V>(args, strip, r(half), row(half), k), args, row(half), k); };
+    auto fetch = [&](Column k) { return before(ports.read<V>(r(half), row(half), k), args, row(half), k); };
     auto parts = by_lane<2 / V>([&](int i) { return inside ? fetch(Column(own, first + i)) : within<V>(DEPTH, own + first + i, fetch); });
     return by_lane<2>([&](int i) { return parts[i / V][i % V]; });
   }
@@ -83,7 +84,7 @@ struct Input {
   }
 
   // By the next chunk of weights. Tensor cores truncate as they accumulate, so they only sum RUN_STEPS at a time, small
-  // terms first.
+  // terms first. With SMALL_APART there is one run, and the small terms have sums of their own.
   DEV void multiply(float (&sums)[SUMS], Ring& ring) const {
     constexpr int RUNS = ceil_div(STEPS, RUN_STEPS);
     u32 taken[CHUNK_STAGES];
@@ -94,16 +95,17 @@ struct Input {
       int begin = run * RUN_STEPS, end = least(begin + RUN_STEPS, STEPS);
 #pragma unroll
       for (; filled * STAGE_STEPS < end; ++filled, ring.advance()) stages().filled[taken[filled] = ring.at].wait(ring.parity);
-      auto term = [&](const Vec<4, u32>* x, int step, int part, bool add) {
+      auto term = [&](bool is_later, const Vec<4, u32>* x, int step, int part, bool add) {
         Operand line = Operand::at(stages().weight[0][step / LINE_STEPS % LINES]);
         Operand w = line.skip(taken[step / STAGE_STEPS], sizeof(Stages::weight[0])).skip(part + step % LINE_STEPS, 32);
-        wgmma(run == 0 ? sums : later, x[step], w, add);
+        wgmma(is_later ? later : sums, x[step], w, add);
       };
       wgmma_begin();
 #pragma unroll
-      for (int step = begin; step < end && LOW_PARTS; ++step) term(lo, step, HI, step > begin), term(hi, step, LO, true);
+      for (int step = begin; step < end && LOW_PARTS; ++step)
+        term(run > 0 || SMALL_APART, lo, step, HI, step > begin), term(run > 0 || SMALL_APART, hi, step, LO, true);
 #pragma unroll
-      for (int step = begin; step < end; ++step) term(hi, step, HI, LOW_PARTS || step > begin);
+      for (int step = begin; step < end; ++step) term(run > 0, hi, step, HI, (LOW_PARTS && !SMALL_APART) || step > begin);
       wgmma_commit();
       if (run == 0 && RUNS > 1) continue;
       wgmma_await<0>();
@@ -114,6 +116,7 @@ struct Input {
       for (int i = 0; i < SUMS; ++i) {
         if (run <= 1) landed(sums[i]);
         if (run > 0) sums[i] += landed(later[i]);
+        if (SMALL_APART) sums[i] = untruncated(sums[i], landed(later[i]));
       }
     }
   }
@@ -146,7 +149,7 @@ DEV void run(const Args& args, Warp& warp) {
 #pragma unroll
     for (int i = 0; i < SUMS; i += V)
       results[i / V] = after(by_lane<V>([&](int lane) { return sums[i + lane]; }), args, share.row(i / 2 % 2), chunk.col(i));
-    auto places = result_at(args, warp.strip, share.r(0), chunk.wanted_col(0));
+    auto places = share.ports.result_at(share.r(0), chunk.wanted_col(0));
 #pragma unroll
     for (int i = 0; i < SUMS; i += V) {
       int half = i / 2 % 2;

@@ -73,7 +73,7 @@ struct Sums {
     for (int i = 0; i < DOWN * ACROSS * 4; ++i) {
       int down = i / 4 / ACROSS, across = i / 4 % ACROSS;
       int many = 16 * down + lane / 4 + i % 4 / 2 * 8, few = 8 * across + lane % 4 * 2 + i % 2;
-      use(many, few, fmaf(small[down][across][i % 4], 1 / LOW_SCALE, sums[down][across][i % 4]));
+      use(many, few, untruncated(sums[down][across][i % 4], small[down][across][i % 4] * (1 / LOW_SCALE)));
     }
   }
 

@@ -34,6 +34,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) tall_network(const __gr
   if (warpgroup < WARPGROUPS) {
     grow_registers<REGISTERS>();
     if (warpgroup >= args.warpgroups) return;
+    if (args.rows / 4 > step) __nanosleep(1000 * warpgroup);  // out of step, they do not all wait for memory at once
     Warp warp;
 #pragma unroll 1
     for (; first < args.rows; first += step) {

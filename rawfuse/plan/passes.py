@@ -21,9 +21,12 @@ from rawfuse.plan.steps import (
     Stage,
     Step,
     as_chain,
+    flatten,
     split_tail,
     tensors,
 )
+
+_ARGUMENT_BYTES, _BYTES_A_PASS = 32_000, 256  # what a kernel may have, and what a pass has besides its operands
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,13 @@ class Pass:
         yield from ((tensor, self.before) for tensor in (pending.source, *tensors(pending.chain)))
         yield from ((tensor, self.after) for tensor in tensors(self.chain))
 
+    def most_argument_bytes(self) -> int:
+        formulas = [each for each in flatten(self.step.input.chain + self.chain) if isinstance(each, Formula)]
+        operands = [self.step.input.source, *(operand for each in formulas for _, operand in each.operands)]
+        # Any axis of a tensor but one may need two divisors and a stride.
+        axes = [sum(size > 1 for size in each.shape) for each in operands if isinstance(each, Tensor)]
+        return _BYTES_A_PASS + 16 * len(operands) + 56 * sum(max(count - 1, 0) for count in axes)
+
 
 def passes_of(steps: Sequence[Step], bare_products: bool = False) -> list[Pass]:
     """With `bare_products`, what follows a product starts the next pass. The steps must work within rows."""
@@ -57,20 +67,24 @@ def passes_of(steps: Sequence[Step], bare_products: bool = False) -> list[Pass]:
     return passes
 
 
-def runs_within_rows(steps: Sequence[Step], widest: int, longest: int) -> Iterator[Sequence[Step]]:
+def runs_within_rows(steps: Sequence[Step], widest: int) -> Iterator[Sequence[Step]]:
     """All the steps, in runs that could each be one kernel, or else one by one.
 
-    A run reads rows of up to `widest` values, and reads at most `longest` tensors. Only its last result is read later.
+    A run reads rows of up to `widest` values. Only its last result is read later.
     """
     passes = [passes_of([step]) if works_within_rows(step, widest) else [] for step in steps]
     last_reader = {tensor.buffer: at for at, step in enumerate(steps) for tensor in _inputs(step)}
     start = 0
     while start < len(steps):
         widths: dict[Buffer, int] = {}
-        end, needed_until, count = start + 1, 0, 0
+        end, needed_until, nbytes = start + 1, 0, 0
         for at in range(start, len(steps)):
-            count += sum(len(list(each.reads())) for each in passes[at])
-            if not passes[at] or count > longest or not _continue(passes[at], passes[start][0].before.rows, widths):
+            nbytes += sum(each.most_argument_bytes() for each in passes[at])
+            if (
+                not passes[at]
+                or nbytes > _ARGUMENT_BYTES
+                or not _continue(passes[at], passes[start][0].before.rows, widths)
+            ):
                 break
             end = at + 1 if needed_until <= at else end
             needed_until = max(needed_until, last_reader.get(passes[at][-1].result.buffer, 0))

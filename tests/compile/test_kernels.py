@@ -86,6 +86,12 @@ def test_64_bit_indices(arch):
     assert_builds(kernels, arch)
 
 
+def test_64_bit_indices_in_a_network():
+    (kernel,) = plan(networks.build("blocks")[0], (2**28, 30), typical_target("sm_90a")).kernels
+    assert kernel.wide_index
+    assert_builds([kernel], "sm_90a")
+
+
 @pytest.mark.parametrize("halves", [1, 2])
 def test_weight_packing(halves):
     launches = Packing(100, Form(999, halves)).pack_weights()

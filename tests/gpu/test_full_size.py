@@ -39,6 +39,13 @@ def test_more_than_2_to_the_32_values(cp, needs_memory, layers):
     cp.testing.assert_allclose(model(x)[-8:], model(x[-8:].copy()), rtol=tolerance, atol=tolerance)
 
 
+def test_a_network_past_32_bit_indices(cp, needs_memory):
+    needs_memory(40)
+    model, x = rf.Sequential(rf.Linear(32, 32), rf.LayerNorm(32), rf.Linear(32, 33)), cp.zeros((2**27 + 5, 32), "f")
+    x[-99:] = cp.random.default_rng(0).random((99, 32), np.float32)
+    np.testing.assert_allclose(model(x)[-200:].get(), model.reference(x[-200:]), rtol=1e-5, atol=1e-5)
+
+
 def test_a_result_past_32_bit_indices_from_an_input_within_them(cp, needs_memory):
     needs_memory(20)
     model, x = rf.Linear(1024, 8192), cp.random.default_rng(0).random((270_000, 1024), np.float32)

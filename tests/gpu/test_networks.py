@@ -75,7 +75,7 @@ def test_wide_rows_pass_whole_through_identities_that_overwrite_them(path, width
 
 
 @both_kernels
-@pytest.mark.parametrize("width", [32, 64, 128, 256])
+@pytest.mark.parametrize("width", [16, 32, 48, 64, 96, 128, 256])
 @pytest.mark.parametrize("depth", [3, 8, 16])
 def test_error_down_a_deep_network_is_of_float32_size(cp, path, width, depth):
     """With no bias or norm, nothing makes up for what the tensor cores truncate."""
@@ -86,6 +86,14 @@ def test_error_down_a_deep_network_is_of_float32_size(cp, path, width, depth):
     for weight in weights:
         theirs = cp.maximum(theirs @ cp.asarray(weight).T, 0)
     assert relative_error(run(model, x), exact) <= max(5e-7, 2 * relative_error(theirs.get(), exact))
+
+
+@pytest.mark.parametrize("path", ["tall", "short", "steps"], indirect=True)
+@pytest.mark.parametrize("width", [16, 40, 100])
+def test_whole_numbers_come_out_exactly(path, width):
+    generator = np.random.default_rng(0)
+    x, weight = generator.integers(-4200, 4200, (300, width)), generator.integers(-3, 4, (width, width))
+    np.testing.assert_array_equal(run(linear(weight), x.astype(np.float32)), x @ weight.T)
 
 
 @both_kernels

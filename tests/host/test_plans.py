@@ -15,6 +15,7 @@ from rawfuse.plan.addressing import Lanes
 from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Fill, Gemm
 from rawfuse.plan.memory import Port, Scratch, Tensor
+from tests import networks
 from tests.models import MODELS, build, source
 
 HOPPER, TURING = typical_target("sm_90a"), typical_target("sm_75")
@@ -117,7 +118,8 @@ WIDEN, NARROW, SQUARE = Linear(256, 512), Linear(512, 256), Linear(256, 256)
         ([SQUARE, Gated(Mish(), rf.Sequential())], "product", None),
     ],
 )
-def test_fusion_round_a_product(layers, expected, reason):
+def test_fusion_round_a_product(monkeypatch, layers, expected, reason):
+    networks.force(monkeypatch, "steps")
     assert_fused(rf.Sequential(*layers), (8192, 256), expected, reason)
 
 
@@ -148,7 +150,8 @@ def test_instances_between_two_products_keep_their_running_statistics():
     assert any(getattr(buffer, "updated", False) for buffer in buffers)
 
 
-def test_rows_past_the_coordinates_of_tma_go_to_cublas():
+def test_rows_past_the_coordinates_of_tma_go_to_cublas(monkeypatch):
+    networks.force(monkeypatch, "steps")
     x = Tensor.dense(Port.INPUT, (2**31 + 1024, 8), Element.float16)
     assert kernels(Linear(8, 1), x, HOPPER) == "cublas tail"
 
@@ -280,7 +283,8 @@ def test_a_layers_name_never_reaches_the_source():
     assert not any("boom" in source for source in sources(model, (2, 4)))
 
 
-def test_explain_names_the_path_and_gives_source_on_request():
+def test_explain_names_the_path_and_gives_source_on_request(monkeypatch):
+    networks.force(monkeypatch, "steps")
     model = rf.Sequential(Linear(4, 4), SiLU())
     assert "split float32 product on wgmma" in model.explain((10**6, 4), arch="sm_90a")
     assert "tf32 product on wgmma" in model.explain((10**6, 4), arch="sm_90a", precision="tf32")

@@ -1,10 +1,10 @@
 """What becomes of a reduction's results (kernels/ending.cuh), and the launch that completes partial ones."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from rawfuse.plan.addressing import Frame, View
 from rawfuse.plan.elements import Element
-from rawfuse.plan.launches import Argument, Divisor, Function, Kernel
+from rawfuse.plan.launches import Argument, Divisor, Extension, Function, Kernel
 from rawfuse.plan.memory import Address, Scratch, Stored, Tensor
 from rawfuse.plan.steps import Chain, Measure, Origin, Reduce, Running, origins
 from rawfuse.plan.target import Target
@@ -16,18 +16,10 @@ PARTIAL_BYTES = STATISTICS | {"Minimum": 8, "Maximum": 8, "Sum": 8, "Mean": 8, "
 _THREADS = 256
 
 
-@dataclass(frozen=True)
-class Tracking:
-    """What kernels/tracking.cuh needs."""
-
-    constants: dict[str, int | str] = field(default_factory=dict)
-    arguments: dict[str, Argument] = field(default_factory=dict)
-
-
-def tracking_channels(running: Running | None) -> Tracking:
-    """For a norm whose groups are its channels."""
+def tracking_channels(running: Running | None) -> Extension:
+    """What kernels/tracking.cuh needs, for a norm whose groups are its channels."""
     if running is None or running.batches is None:
-        return Tracking()
+        return Extension()
     (channels,) = running.mean.shape
     batches = Stored(running.batches, Element.int64, updated=True, repeats=channels)
     arguments: dict[str, Argument] = {
@@ -36,7 +28,7 @@ def tracking_channels(running: Running | None) -> Tracking:
         "batches": Tensor.dense(batches, (channels,), Element.int64),
         "momentum": -1.0 if running.momentum is None else running.momentum,
     }
-    return Tracking({"TRACK_RUNNING": 1}, arguments)
+    return Extension({"TRACK_RUNNING": 1}, arguments)
 
 
 @dataclass(frozen=True)
@@ -77,7 +69,7 @@ def storing(reduce: Reduce, group_size: int, after: Chain, result: Tensor) -> En
     return Ending(reduce.reduction, view.cols, origins(reduce, *after), {}, arguments, Function(after, Frame(view, 1)))
 
 
-def measuring(measure: Measure, tracking: Tracking) -> Ending:
+def measuring(measure: Measure, tracking: Extension) -> Ending:
     norm, outputs = measure.norm, View.flat(measure.normaliser[0][1]).cols
     arguments: dict[str, Argument] = {"eps": norm.eps, **dict(measure.normaliser), **tracking.arguments}
     return Ending(norm.statistic, outputs, (norm.origin,), {"TO_NORMALISERS": 1, **tracking.constants}, arguments)

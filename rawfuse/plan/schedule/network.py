@@ -17,10 +17,11 @@ from rawfuse.plan.tiles import DEEPEST_TALL_NETWORK
 Network: TypeAlias = TallNetwork | ShortNetwork
 
 _FEWEST_CORES = 2
-_MOST_TENSORS = 200  # that one kernel reads; with their descriptors they must fit in 32 KiB of arguments
+_TINY, _MANY_VALUES = 64, 1 << 20  # a lone Linear this narrow would waste most of the product's tiles
 
-# Of a step on its own, in microseconds.
-_A_STEP, _A_LATER_CORE, _A_BYTE, _A_MULTIPLY_ADD = 4.0, 1.5, 4.5e-7, 1.2e-8
+# Of a step on its own, in microseconds, fitted as in short_network.py. Choosing its tiling would take far longer.
+_A_STEP, _MORE_THAN_FOUR_ROWS, _A_LATER_CORE = 2.2, 2.4, 2.2
+_A_DEPTH, _A_ROW, _A_BYTE, _A_MULTIPLY_ADD = 0.0058, 6.7e-5, 3.2e-7, 9.2e-9
 
 
 @dataclass(frozen=True)
@@ -42,21 +43,24 @@ class Choice:
 
 def choose_networks(steps: Sequence[Step], target: Target) -> Iterator[Choice]:
     """Covers all the steps. Any that is in no network comes alone."""
-    for run in runs_within_rows(steps, WIDEST, _MOST_TENSORS):
+    for run in runs_within_rows(steps, WIDEST):
         ways = [[_fastest(run, target)]]
-        if len(pieces := list(runs_within_rows(run, DEEPEST_TALL_NETWORK, _MOST_TENSORS))) > 1:
+        if len(pieces := list(runs_within_rows(run, DEEPEST_TALL_NETWORK))) > 1:
             ways.append([_fastest(piece, target) for piece in pieces])
         for choice in min(ways, key=lambda way: sum(choice.microseconds() for choice in way)):
             yield from [choice] if choice.network else (Choice([step]) for step in choice.steps)
 
 
 def networks(steps: Sequence[Step], target: Target) -> list[Network]:
+    """For one of the runs that `runs_within_rows` gives."""
     cores = [stage for step in steps for stage in step.stages if isinstance(stage, Core)]
-    if not target.split_product or len(cores) < _FEWEST_CORES or not any(isinstance(core, Product) for core in cores):
+    products = [core for core in cores if isinstance(core, Product)]
+    if not (target.split_product and products and works_within_rows(steps[0], WIDEST)):
         return []
-    return (
-        [*tall_networks(steps, target), *short_networks(steps, target)] if works_within_rows(steps[0], WIDEST) else []
-    )
+    if len(cores) >= _FEWEST_CORES:
+        return [*tall_networks(steps, target), *short_networks(steps, target)]
+    tiny = max(products[0].depth, products[0].features) <= _TINY and math.prod(steps[0].input.shape) >= _MANY_VALUES
+    return list(tall_networks(steps, target)) if tiny else []
 
 
 def _fastest(steps: Sequence[Step], target: Target) -> Choice:
@@ -67,8 +71,10 @@ def _fastest(steps: Sequence[Step], target: Target) -> Choice:
 
 
 def _microseconds_alone(step: Step) -> float:
-    values = math.prod(step.input.shape)
-    moved = (values + math.prod(step.result.shape if step.result else ())) * step.input.source.element.size
-    multiplying = values * step.core.features * _A_MULTIPLY_ADD if isinstance(step.core, Product) else 0
-    later_cores = sum(isinstance(stage, Core) for stage in step.tail)
-    return _A_STEP + later_cores * _A_LATER_CORE + moved * _A_BYTE + multiplying
+    values, size = math.prod(step.input.shape), step.input.source.element.size
+    time = _A_STEP + (values + math.prod(step.result.shape if step.result else ())) * size * _A_BYTE
+    if isinstance(product := step.core, Product):
+        rows, thirds = values // product.depth, 3 if size > 2 and not product.tf32 else 1
+        time += (rows > 4) * _MORE_THAN_FOUR_ROWS + min(rows / 1024, 1) * product.depth * _A_DEPTH + rows * _A_ROW
+        time += values * product.features * _A_MULTIPLY_ADD * thirds / 3
+    return time + sum(isinstance(stage, Core) for stage in step.tail) * _A_LATER_CORE

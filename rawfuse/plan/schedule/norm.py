@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from rawfuse.plan.elements import Element
-from rawfuse.plan.launches import Divisor, Fill, Function, Kernel, Launch
+from rawfuse.plan.launches import Divisor, Extension, Fill, Function, Kernel, Launch
 from rawfuse.plan.memory import Address, Scratch, Tensor
 from rawfuse.plan.schedule.columns import columns_kernel
-from rawfuse.plan.schedule.endings import STATISTICS, Tracking, tracking_channels
+from rawfuse.plan.schedule.endings import STATISTICS, tracking_channels
 from rawfuse.plan.schedule.grouping import Grouping
 from rawfuse.plan.schedule.pointwise import schedule_map
 from rawfuse.plan.schedule.reduce import schedule_measure, schedule_reduce
@@ -84,7 +84,7 @@ def _rereads_too_much(chain: Chain, grouping: Grouping) -> bool:
     return grouping.groups > 2 and sum(each.reach * each.element.size for each in shared) > _MOST_CACHED_BYTES
 
 
-def _tracking(norm: Normalise, grouping: Grouping, real: Element, target: Target) -> tuple[Tracking, list[Launch]]:
+def _tracking(norm: Normalise, grouping: Grouping, real: Element, target: Target) -> tuple[Extension, list[Launch]]:
     """How the norm keeps running statistics, and any launches after it that average them over the samples."""
     running = norm.running
     if running is None or running.batches is not None:
@@ -97,4 +97,4 @@ def _tracking(norm: Normalise, grouping: Grouping, real: Element, target: Target
         move = Formula(norm.origin, "return (1 - share) * old + share * x;", operands)
         average = Reduce(norm.origin, "Mean", (0, *norm.axes), len(shape))
         launches += schedule_reduce(Pending(each, (), shape), average, (move,), old, target)
-    return Tracking({"TRACK_EACH": 1}, dict(arguments)), launches
+    return Extension({"TRACK_EACH": 1}, dict(arguments)), launches

@@ -4,12 +4,11 @@ from dataclasses import dataclass, field
 
 from rawfuse.plan.addressing import Frame, Lanes, View
 from rawfuse.plan.elements import Element
-from rawfuse.plan.launches import Argument, Divisor, Function, Kernel, Launch, reading
+from rawfuse.plan.launches import Argument, Divisor, Extension, Function, Kernel, Launch, reading
 from rawfuse.plan.memory import Axes, Tensor
 from rawfuse.plan.schedule.endings import (
     STATISTICS,
     Ending,
-    Tracking,
     measuring,
     schedule_finish,
     storing,
@@ -55,7 +54,7 @@ def schedule_reduce(pending: Pending, reduce: Reduce, after: Chain, result: Tens
 
 
 def schedule_measure(
-    pending: Pending, measure: Measure, target: Target, tracking: Tracking | None = None
+    pending: Pending, measure: Measure, target: Target, tracking: Extension | None = None
 ) -> list[Launch]:
     grouping = _grouping(pending, measure.norm.axes, measure.normaliser[0][1])
     return _launches(pending, grouping, measuring(measure, tracking or tracking_channels(measure.norm.running)), target)

@@ -21,10 +21,9 @@ _WARPS, _EACH, _BATCH = 16, 16, 4
 _FEW = (8, 16)
 _USABLE_SMS = {1: 1.0, 2: 1.0, 4: 0.91, 8: 0.85}  # by a cluster's blocks, which must all be in one corner of the chip
 
-# In microseconds.
-_START, _START_A_CLUSTER = 3.0, 1.0
-_A_PRODUCT, _AN_EXCHANGE, _A_PASS = 0.5, 0.3, 0.3
-_A_WEIGHT_BYTE, _A_MULTIPLY_ADD, _A_SENT_BYTE, _A_VALUE = 1.2e-5, 2.8e-6, 4e-5, 1.6e-4
+# In microseconds, fitted to an H100's times for 17 networks at 9 batch sizes.
+_START, _A_PRODUCT, _A_PASS = 3.1, 0.53, 0.22
+_A_WEIGHT_BYTE, _A_MULTIPLY_ADD, _A_SENT_VALUE, _A_VALUE = 1.1e-5, 2.7e-6, 1.7e-4, 6.5e-5
 
 
 @dataclass(frozen=True)
@@ -74,17 +73,15 @@ class ShortNetwork:
         return ceil_div(self.rows, self.waves * self.resident_clusters)
 
     def microseconds(self) -> float:
-        time, shared, rows = 0.0, self.abreast > 1, self.rows_a_cluster
+        time, rows = 0.0, self.rows_a_cluster
         for each in self.passes:
             if sharing := self.sharings.get(each.result.buffer):
-                weights = round_up(sharing.share, _EACH) * each.before.cols
-                time += _A_PRODUCT + weights * (
-                    sharing.product.element.size * _A_WEIGHT_BYTE + self.few * _A_MULTIPLY_ADD
-                )
-                time += shared * (_AN_EXCHANGE + 4 * rows * each.after.cols * _A_SENT_BYTE)
+                a_weight = sharing.product.element.size * _A_WEIGHT_BYTE + self.few * _A_MULTIPLY_ADD
+                time += _A_PRODUCT + round_up(sharing.share, _EACH) * each.before.cols * a_weight
+                time += rows * each.after.cols * _A_SENT_VALUE if self.abreast > 1 else 0
             else:
-                time += _A_PASS + max(rows, 8) * each.before.cols * _A_VALUE
-        return _START + shared * _START_A_CLUSTER + self.waves * time
+                time += (_A_PASS + rows * each.before.cols * _A_VALUE) * (2 if each.step.core else 1)
+        return _START + self.waves * time
 
     @cached_property
     def _strip(self) -> Strip:

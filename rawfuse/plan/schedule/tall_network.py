@@ -24,9 +24,9 @@ _STAGE_BYTES, _BARRIER_BYTES, _FEWEST_STAGES, _USUAL_STAGES = 16 << 10, 128, 3, 
 _SHAPES = {64: (4, 112), 128: (3, 160), DEEPEST_TALL_NETWORK: (2, 232)}
 _OTHER_REGISTERS = 24
 
-# In microseconds.
-_START, _A_PASS = 3.0, 0.25
-_A_VALUE, _A_PRODUCT, _OVERLAP = 0.012, 5.6e-5, 0.55
+# In microseconds, fitted as in short_network.py. The warpgroups of a round wait at the same time, but work in turn.
+_START, _WAITING_A_PRODUCT, _WAITING_A_VALUE = 3.1, 0.59, 0.0043
+_A_PRODUCT, _A_VALUE, _A_WEIGHT, _A_REDUCED_VALUE = 0.1, 0.0029, 4.7e-5, 0.014
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,21 @@ class _Chunking:
         return ceil_div(self.product.depth, _STEP)
 
     @property
+    def small_apart(self) -> bool:
+        return self.form.halves == 2 and not self.normalised and self.steps < _LONGEST_RUN
+
+    @property
     def run_steps(self) -> int:
         """Truncation shrinks every sum a little, which adds up from layer to layer, unlike rounding."""
-        if self.form.halves == 1:
+        if self.form.halves == 1 or self.small_apart:
             return self.steps
         return min(self.steps if self.normalised else ceil_div(self.steps, 2), _LONGEST_RUN)
 
     @property
     def chunk(self) -> int:
         room = self.registers - _OTHER_REGISTERS - 4 * self.form.halves * self.steps
-        widest = _CHUNK if self.run_steps == self.steps or room >= _CHUNK else _CHUNK // 2
+        one_sum = self.run_steps == self.steps and not self.small_apart
+        widest = _CHUNK if one_sum or room >= _CHUNK else _CHUNK // 2
         return round_up(ceil_div(self.product.cols, ceil_div(self.product.cols, widest)), 8)
 
     @property
@@ -81,10 +86,16 @@ class TallNetwork:
         return self.warpgroups <= _most_warpgroups(self.passes, self.strip)
 
     def microseconds(self) -> float:
-        rounds = ceil_div(self.rows, self.target.sm_count * self.warpgroups * _WARPGROUP_ROWS)
-        alone = sum(_A_PASS + _A_VALUE * (each.before.cols + each.after.cols) / 2 for each in self.passes)
-        alone += sum(_A_PRODUCT * each.depth * each.cols for each in _products(self.passes))
-        return _START + rounds * alone * (1 + (self.warpgroups - 1) * (1 - _OVERLAP))
+        waiting = working = 0.0
+        for each in self.passes:
+            depth, cols = each.before.cols, each.after.cols
+            if isinstance(core := each.step.core, Product):
+                waiting += _WAITING_A_PRODUCT + (depth + cols) * _WAITING_A_VALUE
+                working += _A_PRODUCT + (depth + cols) * _A_VALUE + depth * cols * _A_WEIGHT * _form(core).products / 3
+            elif core:
+                working += depth * _A_REDUCED_VALUE
+        tiles = ceil_div(self.rows, self.target.sm_count * _WARPGROUP_ROWS)
+        return _START + ceil_div(tiles, self.warpgroups) * waiting + tiles * working
 
     def kernel(self) -> Kernel:
         (product, *_), depth = _products(self.passes), _depth(self.passes)
@@ -197,6 +208,7 @@ def _multiplying(each: Pass, chunking: _Chunking, spare: Address) -> Part:
         "COLS": product.cols,
         "CHUNK": chunking.chunk,
         "RUN_STEPS": chunking.run_steps,
+        "SMALL_APART": chunking.small_apart,
         "HAS_BIAS": "bias" in arguments,
         **wgmma(chunking.chunk, product.element, from_registers=True),
     }

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from rawfuse.plan.packing import Form
 from rawfuse.plan.schedule.tail import Tail
@@ -21,11 +22,11 @@ _MOST_FLUSHES = 32  # of one task; each may round away a little of the sum
 _SHORTEST_SLICE = 4  # stages
 _PRODUCTS_TO_HIDE_A_VALUE, _PRODUCTS_TO_HIDE_A_TAIL, _FEW_WAVES = 1024, 512, 3
 
-# In microseconds, fitted to an H100's times for every tiling of 95 random shapes.
+# In microseconds, from an H100's times. Most are fitted to a sample of the tilings of 95 random shapes.
 _PRODUCT_A_COLUMN = 1.43e-3  # of 128 rows by 32 values of K
 _COPY_INPUT, _COPY_A_COLUMN = 0.25, 1e-3  # of one stage
 _SPLIT_INPUT, _RAW_A_COLUMN = 0.42, 3.1e-3  # of one stage, for a raw input
-_LAUNCH = 3.0
+_LAUNCH = 0.8  # of one more kernel in a graph
 _BYTES_A_MICROSECOND = 3e6
 _HAND_OVER = 1.2
 _TAIL_A_COLUMN = 0.014
@@ -123,13 +124,14 @@ class Tiling:
         return keeps_up and has_time and self.whole_tasks > _FEW_WAVES * self.clusters
 
     def microseconds(self) -> float:
-        form, multiplying = self.form, self.multiplying()
+        form = self.form
         half_pass = 2 * self.tail.view.rows * form.depth / _BYTES_A_MICROSECOND  # over two bytes of each input value
-        time = max(multiplying, form.halves * half_pass)
+        time = max(self.multiplying, form.halves * half_pass)
         if form.scaled and not form.raw_input:
             time += _LAUNCH + (2 + form.halves) * half_pass * (_HIDDEN if self.hides_packing() else 1)
         return time
 
+    @cached_property
     def multiplying(self) -> float:
         """In microseconds, if memory were no limit."""
         products = self.form.products * self.form.block_depth / 32
@@ -153,7 +155,7 @@ class Tiling:
 
 
 def choose_tiling(forms: list[Form], tail: Tail, target: Target) -> Tiling:
-    return min(tilings(forms, tail, target), key=lambda tiling: (tiling.microseconds(), tiling.multiplying()))
+    return min(tilings(forms, tail, target), key=lambda tiling: (tiling.microseconds(), tiling.multiplying))
 
 
 def tilings(forms: list[Form], tail: Tail, target: Target) -> Iterator[Tiling]:
