@@ -36,9 +36,10 @@ DEV Real not_far_below(Real x) { return larger(x, -1000); }
 DEV Real decay(Real x) {
   if (!SINGLE || COARSE) return quick_exponential(-x);
   constexpr float LN_2 = 0.693147182f;
-  float near = not_far_below(x), exponent = fmaf(near, -1 / LN_2, 1), power, factor;
+  float near = not_far_below(x), exponent = fmaf(near, -1 / LN_2, 1), rest = fmaf(exponent, -LN_2, -near);
+  float power, factor;  // the second is (1 + ln 2 + rest) / 2, and never NaN
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
-  asm("fma.rn.ftz.sat.f32 %0, %1, 0f3F000000, %2;" : "=f"(factor) : "f"(fmaf(exponent, -LN_2, -near)), "f"(0.846573591f));
+  asm("fma.rn.ftz.sat.f32 %0, %1, 0f3F000000, %2;" : "=f"(factor) : "f"(rest), "f"(0.846573591f));
   return power * factor;
 }
 

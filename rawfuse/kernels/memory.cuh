@@ -65,7 +65,7 @@ DEV Index value_at(Positions, Index offset) { return offset; }
 
 template <class T> DEV auto value_at(const T* base, Index offset) { return load<1>(base, offset)[0]; }
 
-// A column. An unrolled loop along the last axis may give it as `first` and a constant, so that its loads share an address.
+// A column. An unrolled loop over the last axis may give it as `first` and a constant, so that loads share an address.
 struct Column {
   Index first;
   int ahead;

@@ -2,7 +2,7 @@
 // through all the passes, and keeps what lies between them in its strip of shared memory.
 //
 // A pass is a header pass_*.cuh, pasted into a namespace of its own with its constants and generated functions. It
-// defines run(args, warp). 
+// defines run(args, warp). Generated code calls it through with_part.
 #include "hopper.cuh"
 #include "statistics.cuh"
 
@@ -34,7 +34,7 @@ template <int PITCH> DEV float* on_chip(u32 offset, u32 row) {
 
 // As memory.cuh's `store`, which the compiler breaks into single words in these kernels.
 template <bool ON_CHIP, class T, int V, class From> DEV void store_whole(T* at, Vec<V, From> v) {
-#define STORE(width, list, ...)                                                                                  \
+#define STORE(width, list, ...)                                                                                      \
   if (ON_CHIP) asm volatile("st.shared" width " [%0], " list ";" ::"r"(shared_address(at)), __VA_ARGS__ : "memory"); \
   else asm volatile("st.global" width " [%0], " list ";" ::"l"(at), __VA_ARGS__ : "memory")
   auto w = Packed<V, T>::of(v).words;
@@ -56,13 +56,14 @@ template <int V> DEV Vec<V>& vector_at(float* at) { return *reinterpret_cast<Vec
 // to whole vectors.
 template <class Weight> DEV float unsplit_sum(float* x, const Weight* w, int depth) {
   constexpr int RUN = 64;
+  auto add_product = [](float sum, float x, float w) { return fmaf(x, w, sum); };
   float total = 0;
 #pragma unroll 1
   for (int done = 0; done < depth; done += RUN) {
     Vec<4> sums = {};
 #pragma unroll 2
     for (int k = done; k < least(done + RUN, depth); k += 4)
-      sums = each([](float sum, float x, float w) { return fmaf(x, w, sum); }, sums, vector_at<4>(x + k), load<4>(w + k));
+      sums = each(add_product, sums, vector_at<4>(x + k), load<4>(w + k));
     total += sums[0] + sums[1] + (sums[2] + sums[3]);
   }
   return total;

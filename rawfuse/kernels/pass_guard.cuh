@@ -1,8 +1,8 @@
 // Scales the input of pass_wgmma.cuh as split.cuh describes, and guards its sums as guard.cuh does.
 //
-// Mostly the biases are so large that no loss could matter beside them, and that is all there is to check. Otherwise the
-// warp counts what its rows lose. If they or the weights lose anything, it copies the rows to `spare`, since results may
-// overwrite them, and then watches every sum.
+// Mostly the biases are so large that no loss could matter beside them, and that is all there is to check. Otherwise
+// the warp counts what its rows lose. If they or the weights lose anything, it copies the rows to `spare`, since
+// results may overwrite them, and then watches every sum.
 
 struct Guard {
   // Within these no scaled sum overflows or flushes. Smaller values count as lost, and larger ones as infinite.
@@ -27,14 +27,16 @@ struct Guard {
   }
 
   template <int N> DEV void scale(const Share& share, Vec<2> (&x)[2][N]) {
+    auto all_factors = reinterpret_cast<const float*>(share.args.factors);
+    auto times = [](float x, float factor) { return x * factor; };
     bool balanced = true;
 #pragma unroll
     for (int first = 0; first < DEPTH; first += 32)
-      balanced &= value_at(reinterpret_cast<const float*>(share.args.factors), least(first + share.lane, DEPTH - 1)) == 1;
+      balanced &= value_at(all_factors, least(first + share.lane, DEPTH - 1)) == 1;
     if (!__all_sync(~0u, balanced)) {
 #pragma unroll
       for (int i = 0; i < 2 * ceil_div(DEPTH, 8); ++i)
-        x[i % 2][i / 2] = each([](float x, float factor) { return x * factor; }, x[i % 2][i / 2], factors(share, i / 2 * 8));
+        x[i % 2][i / 2] = each(times, x[i % 2][i / 2], factors(share, i / 2 * 8));
     }
     Vec<2> top[2] = {};
 #pragma unroll
@@ -72,10 +74,11 @@ struct Guard {
     auto of_row = [&](int half) { return counts(half) ? exponent(half) : LEAST_EXPONENT; };
     int top = __reduce_max_sync(~0u, max(of_row(0), of_row(1)));
     auto own_col = [&](int first) { return least(first + share.lane, COLS - 1); };
+    float always_safe = RowScale::of(0, 1, DEPTH * SUBNORMAL_ERROR).safe_above;
     bool covered = top <= MOST_EXPONENT;
 #pragma unroll
     for (int first = 0; first < COLS; first += 32)
-      covered &= is_covered(share.args, own_col(first), RowScale::of(0, 1, DEPTH * SUBNORMAL_ERROR).safe_above, power_of_two(top));
+      covered &= is_covered(share.args, own_col(first), always_safe, power_of_two(top));
     watching = false;
     if (__all_sync(~0u, covered)) return;
 
@@ -98,8 +101,8 @@ struct Guard {
     for (int first = 0; first < COLS; first += 32)
       lossy |= !(weight_scale(share.args, own_col(first)).safe_above <= 0);
     watching = __any_sync(~0u, lossy);
-    if (watching)
-      read_again(share, [&](int half, int first, Vec<2> x) { store_whole<false>(spare(share, half) + share.own + first, x); });
+    auto copy = [&](int half, int first, Vec<2> x) { store_whole<false>(spare(share, half) + share.own + first, x); };
+    if (watching) read_again(share, copy);
   }
 
   // Undoes the scaling of a chunk's sums, and replaces any that is not safe.
@@ -123,7 +126,7 @@ struct Guard {
 #pragma unroll
       for (int i = 0; i < SUMS; ++i) sums[i] *= units[i / 4][i % 2];
 #pragma unroll
-      for (Vec<2>& unit : units) unit = splat<2>(__uint_as_float(afresh(__float_as_uint(1))));
+      for (Vec<2>& unit : units) unit = splat<2>(__uint_as_float(afresh(__float_as_uint(1))));  // so that it stays
 #pragma unroll 1
       for (; suspects; suspects &= suspects - 1) {
         int at = __ffs(suspects) - 1, half = at / 2 % 2, feature = chunk.wanted_col(at);

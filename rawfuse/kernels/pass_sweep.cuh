@@ -23,7 +23,9 @@ DEV void run(const Args& args, Warp& warp) {
 #pragma unroll 1
   for (int col = 0; col < COLS; col += TILE_COLS) {
     int cols = Tile::IS_WHOLE ? TILE_COLS : least(COLS - col, TILE_COLS);
-    auto put = [&](auto v, int r, Index, int c, int skipped) { store_whole<ON_CHIP>(ports.result_at(r, col + c + skipped), v); };
+    auto put = [&](Vec<VECTOR> v, int r, Index, int c, int skipped) {
+      store_whole<ON_CHIP>(ports.result_at(r, col + c + skipped), v);
+    };
     Tile tile = {ports, strip.row, Index(col), strip.rows, cols};
     sweep(args, tile, afresh(threadIdx.x) % 32, [&] { warp.await_strip(); }, put);
   }

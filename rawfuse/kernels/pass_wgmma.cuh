@@ -3,7 +3,8 @@
 // CHUNK at a time. Each thread has two neighbouring rows, which keeps a strip's banks apart.
 
 constexpr int SUMS = CHUNK / 2, STEPS = ceil_div(DEPTH, 16);  // of wgmma
-constexpr int LINE_STEPS = LOW_PARTS ? 2 : 4, STAGE_STEPS = LINES * LINE_STEPS, CHUNK_STAGES = ceil_div(STEPS, STAGE_STEPS);
+constexpr int LINE_STEPS = LOW_PARTS ? 2 : 4, STAGE_STEPS = LINES * LINE_STEPS;
+constexpr int CHUNK_STAGES = ceil_div(STEPS, STAGE_STEPS);
 #include "pass.cuh"
 #include "wgmma.cuh"
 
@@ -22,21 +23,26 @@ struct Share {
   DEV Vec<2> input(int half, int first, bool inside) const {
     constexpr int V = DEPTH % 2 ? 1 : 2;
     auto fetch = [&](Column k) { return before(ports.read<V>(r(half), row(half), k), args, row(half), k); };
-    auto parts = by_lane<2 / V>([&](int i) { return inside ? fetch(Column(own, first + i)) : within<V>(DEPTH, own + first + i, fetch); });
+    auto parts = by_lane<2 / V>([&](int i) {
+      return inside ? fetch(Column(own, first + i)) : within<V>(DEPTH, own + first + i, fetch);
+    });
     return by_lane<2>([&](int i) { return parts[i / V][i % V]; });
   }
 };
 
-// The columns from `start`, of which those before `done` were in the last chunk too. Sum i is in row i / 2 % 2.
+// The columns from `start`, of which those before `done` were in the chunk before too. Sum i is in row i / 2 % 2.
 struct Chunk {
+  static constexpr int OVERLAP = COLS < CHUNK ? 0 : (CHUNK - COLS % CHUNK) % CHUNK;  // of the last two
   int start, done, own;
 
-  static DEV int start_after(int done) { return COLS % CHUNK ? least(done, max(COLS - CHUNK, 0)) : done; }
+  static DEV int start_after(int done) { return OVERLAP ? least(done, COLS - CHUNK) : done; }
   static DEV int first(int i) { return i / 4 * 8; }
 
   DEV int wanted_col(int i) const { return start + own + first(i) + i % 2; }
   DEV bool is_inside(int i) const { return first(i) + 8 <= COLS || wanted_col(i) < COLS; }
-  DEV bool is_new(int i) const { return COLS < CHUNK || first(i) >= (CHUNK - COLS % CHUNK) % CHUNK || wanted_col(i) >= done; }
+  DEV bool is_new(int i) const { return first(i) >= OVERLAP || wanted_col(i) >= done; }
+
+  // A valid one.
   DEV Column col(int i) const {
     if (first(i) + 8 <= COLS) return Column(start + own, first(i) + i % 2);
     return least(wanted_col(i), COLS % 2 ? COLS - 1 : COLS - 2 + i % 2);
@@ -49,13 +55,13 @@ DEV void copy_weights(const Args& args, Ring& ring) {
   for (int done = 0; done < COLS; done += CHUNK)
 #pragma unroll 1
     for (int first = 0; first < ALL_LINES; first += LINES, ring.advance()) {
-      int lines = least(ALL_LINES - first, LINES);
+      int lines = least(ALL_LINES - first, LINES), start = Chunk::start_after(done);
       Barrier& filled = stages().filled[ring.at];
       stages().drained[ring.at].wait(ring.parity ^ 1);
       filled.arrive_expecting(lines * CHUNK * 128);
 #pragma unroll 1
       for (int line = 0; line < lines; ++line)
-        tma_load<1>(stages().weight[ring.at][line], args.weight_map, filled, 64 * (first + line), Chunk::start_after(done));
+        tma_load<1>(stages().weight[ring.at][line], args.weight_map, filled, 64 * (first + line), start);
     }
 }
 
@@ -66,7 +72,7 @@ DEV void copy_weights(const Args& args, Ring& ring) {
 struct Input {
   Vec<4, u32> hi[STEPS], lo[STEPS];
 
-  // `scaled` takes one row's pairs, and may change them.
+  // `scale` is given both rows' pairs, and may change them.
   template <class Scale> DEV void read(const Share& share, Scale scale) {
     Vec<2> x[2][2 * STEPS];
 #pragma unroll
@@ -94,7 +100,10 @@ struct Input {
     for (int run = 0; run < RUNS; ++run) {
       int begin = run * RUN_STEPS, end = least(begin + RUN_STEPS, STEPS);
 #pragma unroll
-      for (; filled * STAGE_STEPS < end; ++filled, ring.advance()) stages().filled[taken[filled] = ring.at].wait(ring.parity);
+      for (; filled * STAGE_STEPS < end; ++filled, ring.advance()) {
+        taken[filled] = ring.at;
+        stages().filled[ring.at].wait(ring.parity);
+      }
       auto term = [&](bool is_later, const Vec<4, u32>* x, int step, int part, bool add) {
         Operand line = Operand::at(stages().weight[0][step / LINE_STEPS % LINES]);
         Operand w = line.skip(taken[step / STAGE_STEPS], sizeof(Stages::weight[0])).skip(part + step % LINE_STEPS, 32);
@@ -105,7 +114,8 @@ struct Input {
       for (int step = begin; step < end && LOW_PARTS; ++step)
         term(run > 0 || SMALL_APART, lo, step, HI, step > begin), term(run > 0 || SMALL_APART, hi, step, LO, true);
 #pragma unroll
-      for (int step = begin; step < end; ++step) term(run > 0, hi, step, HI, (LOW_PARTS && !SMALL_APART) || step > begin);
+      for (int step = begin; step < end; ++step)
+        term(run > 0, hi, step, HI, (LOW_PARTS && !SMALL_APART) || step > begin);
       wgmma_commit();
       if (run == 0 && RUNS > 1) continue;
       wgmma_await<0>();
@@ -147,8 +157,10 @@ DEV void run(const Args& args, Warp& warp) {
 #endif
     Vec<V> results[SUMS / V];
 #pragma unroll
-    for (int i = 0; i < SUMS; i += V)
-      results[i / V] = after(by_lane<V>([&](int lane) { return sums[i + lane]; }), args, share.row(i / 2 % 2), chunk.col(i));
+    for (int i = 0; i < SUMS; i += V) {
+      Vec<V> v = by_lane<V>([&](int lane) { return sums[i + lane]; });
+      results[i / V] = after(v, args, share.row(i / 2 % 2), chunk.col(i));
+    }
     auto places = share.ports.result_at(share.r(0), chunk.wanted_col(0));
 #pragma unroll
     for (int i = 0; i < SUMS; i += V) {

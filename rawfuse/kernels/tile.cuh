@@ -8,7 +8,8 @@ constexpr int PITCH = ceil_div(SUM_COLS, 32) * 32;
 DEV void sync_tail() { asm volatile("bar.sync 1, %0;" ::"n"(TAIL_THREADS) : "memory"); }
 
 struct Tile {
-  static constexpr bool SWAPS = false, IS_WHOLE = false, SPARE_SOURCE_ROWS = false, SPARE_RESULT_ROWS = false;  // sweep.cuh
+  // sweep.cuh explains these.
+  static constexpr bool SWAPS = false, IS_WHOLE = false, SPARE_SOURCE_ROWS = false, SPARE_RESULT_ROWS = false;
   Real* values;
   Index row, col;  // of its corner in the result
   int rows, cols;  // that lie inside the result

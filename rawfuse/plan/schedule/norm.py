@@ -42,7 +42,7 @@ def schedule_norm(pending: Pending, norm: Normalise, after: Chain, result: Tenso
     statistic, layers = {"REDUCTION": norm.statistic, "APPLY": norm.method}, origins(*pending.chain, norm, *after)
 
     if kernel := _one_read(pending, grouping, after, result, target):
-        kernel = kernel.extended(statistic | tracking.constants, {"eps": norm.eps, **tracking.arguments}, {}, layers)
+        kernel = tracking.added_to(kernel.extended(statistic, {"eps": norm.eps}, {}, layers))
         launches = _exchanging(kernel, norm, grouping, real, target) if kernel.constants.get("EXCHANGE") else [kernel]
         return [*launches, *averaging]
 
