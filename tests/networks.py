@@ -58,7 +58,7 @@ def build(name):
 
 
 def _tall(rank):
-    return TallNetwork, lambda each: rank * each.warpgroups
+    return TallNetwork, lambda each: (rank * each.strip.rows, rank * each.warpgroups)
 
 
 def _short(few, abreast):
@@ -69,10 +69,10 @@ def _short(few, abreast):
 KINDS = {
     "steps": ((), None),
     "tall": _tall(1),
-    "tall, one warpgroup": _tall(-1),
+    "tall, fewest rows": _tall(-1),
     "short": _short(16, 4),
-    "short, widest cluster": _short(8, 8),
-    "short, most rows": _short(32, 2),
+    "short, widest cluster": _short(8, 16),
+    "short, in pairs": _short(16, 2),
     "short, no cluster": _short(16, 1),
 }
 
@@ -82,7 +82,8 @@ def force(monkeypatch, kind):
     wanted, rank = KINDS[kind]
 
     def fastest(steps, target):
-        found = network.networks(steps, dataclasses.replace(target, sm_count=2))
+        two_sms = dataclasses.replace(target, sm_count=2)
+        found = [dataclasses.replace(each, target=two_sms) for each in network.networks(steps, target)]
         return network.Choice(
             steps, max((each for each in found if isinstance(each, wanted) and each.fits), key=rank, default=None)
         )

@@ -12,6 +12,14 @@ struct Guard {
 
   DEV int exponent(int half) const { return max(scaling_exponent(largest[half]), LEAST_EXPONENT); }
 
+  // What undoes a row's scaling. Runs of three to five steps also shrink sums by about 1e-7 on average, which would add
+  // up from layer to layer. So they grow by 2^-23, unless the row's largest value fits the split's 22 bits. Its sums
+  // may then be exact.
+  DEV float row_unit(int half) const {
+    bool shrunk = LOW_PARTS && !SMALL_APART && __float_as_uint(largest[half]) % 4;
+    return __uint_as_float(__float_as_uint(power_of_two(exponent(half))) + shrunk);
+  }
+
   static DEV Vec<2> factors(const Share& share, int first) {
     return load<2>(settled(reinterpret_cast<const float*>(share.args.factors) + share.own) + first);
   }
@@ -65,7 +73,7 @@ struct Guard {
 #pragma unroll 2
     for (int first = 0; first < DEPTH; first += 8)
 #pragma unroll
-      for (int half = 0; half < 2; ++half) use(half, first, share.input(half, first, DEPTH % 8 == 0));
+      for (int half = 0; half < OWN_ROWS; ++half) use(half, first, share.input(half, first, DEPTH % 8 == 0));
   }
 
   // A row with a NaN needs no guard, because all its sums are NaN.
@@ -121,7 +129,7 @@ struct Guard {
 #pragma unroll
     for (int i = 0; i < SUMS; ++i) units[i / 4][i % 2] = power_of_two(weight_scale(share.args, chunk.col(i)).exponent);
 #pragma unroll
-    for (int i = 0; i < SUMS; ++i) sums[i] *= power_of_two(exponent(i / 2 % 2));
+    for (int i = 0; i < SUMS; ++i) sums[i] *= row_unit(i / 2 % 2);
     if (watching && __any_sync(~0u, suspects)) {
 #pragma unroll
       for (int i = 0; i < SUMS; ++i) sums[i] *= units[i / 4][i % 2];

@@ -5,7 +5,8 @@ constexpr int TAIL_THREADS = 32, TILE_ROWS = STRIP_ROWS;
 
 struct Tile {
   static constexpr bool SWAPS = SOURCE_PITCH && COLS % GROUP == 0, IS_WHOLE = COLS % TILE_COLS == 0;
-  static constexpr bool SPARE_SOURCE_ROWS = SOURCE_PITCH, SPARE_RESULT_ROWS = ON_CHIP;
+  // What lies in spare rows may make a norm try again, which would change the last bits of COARSE results.
+  static constexpr bool SPARE_SOURCE_ROWS = SOURCE_PITCH && !COARSE, SPARE_RESULT_ROWS = ON_CHIP;
   const Ports& ports;
   Index row, col;
   int rows, cols;

@@ -1,10 +1,11 @@
 // A pass of tall_network.cu: after(before(source) @ weight.T), from DEPTH values a row to COLS.
 // A warp first turns its rows into halves in registers, so the result may overwrite them. It then takes the columns a
-// CHUNK at a time. Each thread has two neighbouring rows, which keeps a strip's banks apart.
+// CHUNK at a time. Each thread has neighbouring rows, which keeps a strip's banks apart.
 
 constexpr int SUMS = CHUNK / 2, STEPS = ceil_div(DEPTH, 16);  // of wgmma
 constexpr int LINE_STEPS = LOW_PARTS ? 2 : 4, STAGE_STEPS = LINES * LINE_STEPS;
 constexpr int CHUNK_STAGES = ceil_div(STEPS, STAGE_STEPS);
+constexpr bool SMALL_APART = LOW_PARTS && STEPS <= 2;
 #include "pass.cuh"
 #include "wgmma.cuh"
 
@@ -15,13 +16,14 @@ struct Share {
   int lane, own;
   Ports ports = {args, strip};
 
-  DEV int r(int half) const { return lane / 4 * 2 + half; }
-  DEV bool has(int half) const { return r(half) < strip.rows; }
+  DEV int r(int half) const { return lane / 4 * OWN_ROWS + half; }
+  DEV bool has(int half) const { return half < OWN_ROWS && r(half) < strip.rows; }
   DEV Index row(int half) const { return least<Index>(strip.row + r(half), args.rows - 1); }
 
   // With zeros past the end. If `inside`, there are none.
   DEV Vec<2> input(int half, int first, bool inside) const {
     constexpr int V = DEPTH % 2 ? 1 : 2;
+    if (half >= OWN_ROWS) return {};
     auto fetch = [&](Column k) { return before(ports.read<V>(r(half), row(half), k), args, row(half), k); };
     auto parts = by_lane<2 / V>([&](int i) {
       return inside ? fetch(Column(own, first + i)) : within<V>(DEPTH, own + first + i, fetch);
@@ -165,7 +167,7 @@ DEV void run(const Args& args, Warp& warp) {
 #pragma unroll
     for (int i = 0; i < SUMS; i += V) {
       int half = i / 2 % 2;
-      if ((ON_CHIP || share.has(half)) & chunk.is_inside(i) & chunk.is_new(i))
+      if ((ON_CHIP ? half < OWN_ROWS : share.has(half)) & chunk.is_inside(i) & chunk.is_new(i))
         store_whole<ON_CHIP>(places + (half * RESULT_PITCH + Chunk::first(i) + i % 2), results[i / V]);
     }
   }

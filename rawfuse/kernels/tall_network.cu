@@ -1,8 +1,9 @@
-// A network (network.cuh) on many rows. Up to WARPGROUPS warpgroups take 64 rows each through all the passes, round
+// A network (network.cuh) on many rows. Up to WARPGROUPS warpgroups take GROUP_ROWS each through all the passes, round
 // after round, and multiply on wgmma (pass_wgmma.cuh). One more thread feeds them the weights through a ring, so those
 // need not fit on the chip, and are read from L2 once a round. While some warpgroups multiply, the others do the rest.
 
-static_assert(THREADS == (WARPGROUPS + 1) * 128 && STRIP_ROWS == 16);
+static_assert(THREADS == (WARPGROUPS + 1) * 128);
+constexpr int GROUP_ROWS = 4 * STRIP_ROWS;
 
 // Brings a warp's next rows of the input into L2, if they are dense.
 DEV void prefetch_rows(const Args& args, Index row) {
@@ -30,7 +31,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) tall_network(const __gr
   follow_earlier_kernels();
 
   int warpgroup = uniform(threadIdx.x / 128);
-  Index step = gridDim.x * args.warpgroups * 64, first = blockIdx.x * 64;
+  Index step = gridDim.x * args.warpgroups * GROUP_ROWS, first = blockIdx.x * GROUP_ROWS;
   if (warpgroup < WARPGROUPS) {
     grow_registers<REGISTERS>();
     if (warpgroup >= args.warpgroups) return;
@@ -38,7 +39,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) tall_network(const __gr
     Warp warp;
 #pragma unroll 1
     for (; first < args.rows; first += step) {
-      Index top = first + warpgroup * gridDim.x * 64;
+      Index top = first + warpgroup * gridDim.x * GROUP_ROWS;
       if (top >= args.rows) {
         sit_out(args, warp.ring);
         break;

@@ -5,6 +5,9 @@
 // A stage has LINES lines of 128 bytes, from each of up to 64 rows of one Linear's weights.
 constexpr int LINES = 2;
 
+// A thread has values of two rows of a product, or with half a strip of only one.
+constexpr int OWN_ROWS = STRIP_ROWS / 8;
+
 struct Stages {
   char weight[STAGES][LINES][64][128];
   Barrier filled[STAGES], drained[STAGES];

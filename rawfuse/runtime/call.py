@@ -42,7 +42,7 @@ class _Calls:
 
     def forget(self) -> None:
         # Parameters are about to be freed, and any stream may still be reading them. A capture cannot wait.
-        if self.parameter_devices and not keep_if_capturing(cp.cuda.get_current_stream(), self.prepared):
+        if self.prepared and not keep_if_capturing(cp.cuda.get_current_stream(), self.prepared):
             for device in self.parameter_devices:
                 cp.cuda.Device(device).synchronize()
         self.parameter_devices = set()

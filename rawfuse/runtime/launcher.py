@@ -95,5 +95,10 @@ def _launch_kernel() -> Any:
 def _compile(source: str, name: str, arch: str | None, shared_bytes: int, device: int) -> Any:
     """`device` is part of the key because a function's attributes are set for each device."""
     function = cp.RawModule(code=source, options=(f"-arch={arch}",) if arch else ()).get_function(name)
-    function.max_dynamic_shared_size_bytes = shared_bytes
+    # CuPy gives every launch of one source the same function.
+    function.max_dynamic_shared_size_bytes = max(shared_bytes, function.max_dynamic_shared_size_bytes)
+    if arch:  # Hopper, whose clusters may then have 16 blocks
+        driver = require("cuda.bindings.driver")
+        large_clusters = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+        driver.cuFuncSetAttribute(function.kernel.ptr, large_clusters, 1)
     return function

@@ -28,9 +28,17 @@ def test_other_precisions(path, name):
         assert_matches(model, normal(*shape).astype(dtype))
 
 
-@pytest.mark.parametrize("rows", [1, 2, 7, 9, 17, 100, 129, 1000, 2049, 8449, 30_001, 100_000])
-def test_any_batch_size(rows):
-    assert_matches(build("blocks")[0], normal(rows, 30))
+@pytest.mark.parametrize("sizes", [(1, 2, 7, 9, 17), (100, 129, 1000, 2049), (8449, 30_001, 100_000)])
+def test_any_batch_size_after_any_other(sizes):
+    model = build("blocks")[0]
+    for rows in (*sizes[::-1], *sizes):
+        assert_matches(model, normal(rows, 30))
+
+
+def test_a_large_batch_still_runs_after_a_smaller_one_with_less_shared_memory():
+    model = build("airfoil")[0]
+    for rows in (50_000, 25_000, 17_000, 8192, 50_000):
+        assert_matches(model, normal(rows, 25))
 
 
 @pytest.mark.parametrize("rows", [1, 40, 700])
@@ -63,8 +71,8 @@ def test_a_row_that_is_not_finite_spoils_no_other(path, name):
     np.testing.assert_array_equal(np.delete(y, spoilt, 0), np.delete(clean, spoilt, 0))
 
 
-@both_kernels
-@pytest.mark.parametrize("width", [64, 130, 255])
+@pytest.mark.parametrize("path", ["tall", "tall, fewest rows", "short"], indirect=True)
+@pytest.mark.parametrize("width", [64, 129])
 @pytest.mark.parametrize("share", [0.003, 0.5])
 def test_wide_rows_pass_whole_through_identities_that_overwrite_them(path, width, share):
     x = normal(300, width)
@@ -75,8 +83,8 @@ def test_wide_rows_pass_whole_through_identities_that_overwrite_them(path, width
 
 
 @both_kernels
-@pytest.mark.parametrize("width", [16, 32, 48, 64, 96, 128, 256])
-@pytest.mark.parametrize("depth", [3, 8, 16])
+@pytest.mark.parametrize("width", [16, 32, 48, 64, 80, 96, 128, 256])
+@pytest.mark.parametrize("depth", [4, 16])
 def test_error_down_a_deep_network_is_of_float32_size(cp, path, width, depth):
     """With no bias or norm, nothing makes up for what the tensor cores truncate."""
     weights = [normal(width, width, seed=seed) * np.float32((2 / width) ** 0.5) for seed in range(1, depth + 1)]
@@ -92,7 +100,7 @@ def test_error_down_a_deep_network_is_of_float32_size(cp, path, width, depth):
 @pytest.mark.parametrize("width", [16, 40, 100])
 def test_whole_numbers_come_out_exactly(path, width):
     generator = np.random.default_rng(0)
-    x, weight = generator.integers(-4200, 4200, (300, width)), generator.integers(-3, 4, (width, width))
+    x, weight = generator.integers(-100_000, 100_000, (300, width)), generator.integers(-1, 2, (width, width))
     np.testing.assert_array_equal(run(linear(weight), x.astype(np.float32)), x @ weight.T)
 
 

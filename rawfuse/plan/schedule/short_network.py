@@ -19,7 +19,9 @@ from rawfuse.plan.tiles import QUAD, WARP, ceil_div, power_of_two, round_up, vec
 WIDEST = 1024
 _WARPS, _EACH, _BATCH = 16, 16, 4
 _FEW = (8, 16)
-_USABLE_SMS = {1: 1.0, 2: 1.0, 4: 0.91, 8: 0.85}  # by a cluster's blocks, which must all be in one corner of the chip
+# By a cluster's blocks, which must all be in one corner of the chip.
+_USABLE_SMS = {1: 1.0, 2: 1.0, 4: 0.91, 8: 0.85, 16: 0.5}
+_CORNERS = 8  # at most
 
 # In microseconds, fitted to an H100's times for 17 networks at 9 batch sizes.
 _START, _A_PRODUCT, _A_PASS = 3.1, 0.53, 0.22
@@ -136,7 +138,7 @@ def short_networks(steps: Sequence[Step], target: Target) -> Iterator[ShortNetwo
     """Every way to run `steps` on this kernel, if it fits."""
     passes = passes_of(steps, bare_products=True)
     products = {each.result.buffer: each.step.core for each in passes if isinstance(each.step.core, Product)}
-    for abreast in _USABLE_SMS:
+    for abreast in (count for count in _USABLE_SMS if count <= max(target.sm_count // _CORNERS, 8)):
         sharings = {result: _Sharing.of(product, abreast) for result, product in products.items()}
         yield from (ShortNetwork(passes, sharings, few, abreast, target) for few in _FEW)
 

@@ -22,6 +22,7 @@ def pitch_for(width: int) -> int:
 @dataclass(frozen=True)
 class Strip:
     places: Mapping[Buffer, OnChip]
+    rows: int
     values: int
 
     @classmethod
@@ -49,7 +50,7 @@ class Strip:
                 places[result], live[result] = OnChip(offset, pitch), (width, pitch)
             for buffer in dying:
                 del live[buffer]
-        return cls(places, max((offset + length for offset, length in spans(places)), default=0))
+        return cls(places, rows, max((offset + length for offset, length in spans(places)), default=0))
 
     def holding(self, each: Pass) -> Pass:
         """The same pass, on tensors in their places."""
