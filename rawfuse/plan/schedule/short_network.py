@@ -21,10 +21,10 @@ _WARPS, _EACH, _BATCH = 16, 16, 4
 _FEW = (8, 16)
 # By a cluster's blocks, which must all be in one corner of the chip.
 _USABLE_SMS = {1: 1.0, 2: 1.0, 4: 0.91, 8: 0.85, 16: 0.5}
-_CORNERS = 8  # at most
+_CORNERS, _PORTABLE_CLUSTER = 8, 8  # the most that a chip has, and the blocks that any can hold
 
 # In microseconds, fitted to an H100's times for 17 networks at 9 batch sizes.
-_START, _A_PRODUCT, _A_PASS = 3.1, 0.53, 0.22
+_START, _A_PRODUCT, _IN_THE_LARGEST_CLUSTER, _A_PASS = 3.1, 0.53, 0.3, 0.22
 _A_WEIGHT_BYTE, _A_MULTIPLY_ADD, _A_SENT_VALUE, _A_VALUE = 1.1e-5, 2.7e-6, 1.7e-4, 6.5e-5
 
 
@@ -81,6 +81,7 @@ class ShortNetwork:
                 a_weight = sharing.product.element.size * _A_WEIGHT_BYTE + self.few * _A_MULTIPLY_ADD
                 time += _A_PRODUCT + round_up(sharing.share, _EACH) * each.before.cols * a_weight
                 time += rows * each.after.cols * _A_SENT_VALUE if self.abreast > 1 else 0
+                time += _IN_THE_LARGEST_CLUSTER if self.abreast > _PORTABLE_CLUSTER else 0
             else:
                 time += (_A_PASS + rows * each.before.cols * _A_VALUE) * (2 if each.step.core else 1)
         return _START + self.waves * time
@@ -138,7 +139,7 @@ def short_networks(steps: Sequence[Step], target: Target) -> Iterator[ShortNetwo
     """Every way to run `steps` on this kernel, if it fits."""
     passes = passes_of(steps, bare_products=True)
     products = {each.result.buffer: each.step.core for each in passes if isinstance(each.step.core, Product)}
-    for abreast in (count for count in _USABLE_SMS if count <= max(target.sm_count // _CORNERS, 8)):
+    for abreast in (count for count in _USABLE_SMS if count <= max(target.sm_count // _CORNERS, _PORTABLE_CLUSTER)):
         sharings = {result: _Sharing.of(product, abreast) for result, product in products.items()}
         yield from (ShortNetwork(passes, sharings, few, abreast, target) for few in _FEW)
 

@@ -115,7 +115,7 @@ def tall_networks(steps: Sequence[Step], target: Target) -> Iterator[TallNetwork
     if _depth(passes) > DEEPEST_TALL_NETWORK:
         return
     # Warps with half of their rows waste tensor cores, but finish sooner.
-    few = passes[0].before.rows <= 2 * target.sm_count * _WARPS * _STRIP_ROWS
+    few = passes[0].before.rows <= target.sm_count * _WARPS * _STRIP_ROWS // 2
     for rows in (_STRIP_ROWS // 2, _STRIP_ROWS) if few else (_STRIP_ROWS,):
         laid_out = _laid_out(passes, rows)
         yield from (TallNetwork(*laid_out, count + 1, target) for count in range(_shape_for(_depth(passes))[0]))
