@@ -31,7 +31,7 @@ def assemble(kernel: Kernel) -> Assembly:
         arguments = Arguments({**code.arguments, **writer.fields, **arrays}, wide_index, real)
         return "\n".join(['#line 1 "generated"', arguments.declaration, *functions]), arguments
 
-    # Parts that differ only in their arguments share their code, so depth costs no compiling.
+    # Parts that differ only in their arguments share their code, so repeated layers cost no compiling.
     kinds: dict[str, list[Arguments]] = {}
     order = []
     for part in kernel.parts:

@@ -4,7 +4,7 @@
 
 constexpr int SUMS = CHUNK / 2, STEPS = ceil_div(DEPTH, 16);  // of wgmma
 constexpr int LINE_STEPS = LOW_PARTS ? 2 : 4, STAGE_STEPS = LINES * LINE_STEPS;
-constexpr int CHUNK_STAGES = ceil_div(STEPS, STAGE_STEPS);
+static_assert(CHUNK_STAGES == ceil_div(STEPS, STAGE_STEPS));
 constexpr bool SMALL_APART = LOW_PARTS && STEPS <= 2;
 #include "pass.cuh"
 #include "wgmma.cuh"
@@ -98,6 +98,9 @@ struct Input {
     u32 taken[CHUNK_STAGES];
     float later[SUMS];
     int filled = 0, drained = 0;
+    // With registers that are never set or read, the compiler would wait after every wgmma.
+    if (COLS < 8)
+      for (int i = 0; i < SUMS; ++i) sums[i] = later[i] = 0;
 #pragma unroll
     for (int run = 0; run < RUNS; ++run) {
       int begin = run * RUN_STEPS, end = least(begin + RUN_STEPS, STEPS);

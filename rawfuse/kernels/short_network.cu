@@ -16,7 +16,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTERS short_network(
 #pragma unroll 1
   for (int at = 0; at < args.passes; ++at) {
     if (at + 1 == args.passes && own % ABREAST != blockIdx.x % ABREAST) warp.strip.rows = 0;  // one block stores
-    with_part(args, args.order[at], [&](const auto& part) { run(part, warp); });
+    with_part(args, args.order[at], [&](const auto& part) __attribute__((always_inline)) { run(part, warp); });
     __syncwarp();
   }
   warp.await_strip();  // the block must outlive what is sent to it

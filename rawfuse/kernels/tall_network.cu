@@ -48,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) tall_network(const __gr
 #pragma unroll 1
       for (int at = 0; at < args.passes; ++at) {
         if (at + 1 == args.passes) prefetch_rows(args, warp.strip.row + step);
-        with_part(args, args.order[at], [&](const auto& part) { run(part, warp); });
+        with_part(args, args.order[at], [&](const auto& part) __attribute__((always_inline)) { run(part, warp); });
         __syncwarp();
       }
     }

@@ -23,7 +23,7 @@ _ROLES = {
         "": "small or narrow product, on unpacked operands",
     },
     "tall_network": {"": "a network on wgmma, with each warp's rows kept on the chip"},
-    "short_network": {"": "a network on few rows, kept on the chip, with {ABREAST} blocks sharing each product"},
+    "short_network": {"": "a network on few rows, kept on the chip, in clusters of {ABREAST}"},
     "draw": {"": "draws the key of a Dropout mask"},
     "tail": {"SPLIT_DEPTH": "adds the slices of K that filled the chip, and runs their tail", "": "the product's tail"},
     "transpose": {"": "pointwise, into another order in memory"},

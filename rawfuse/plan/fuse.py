@@ -145,9 +145,8 @@ class Fuser:
         """In the tail of the product that has just stored `pending`, or by reading it again if groups are few."""
         last, norm, shape = self._steps[-1] if self._steps else None, measure.norm, pending.shape
         fresh = last and last.result is pending.source and not pending.chain and self.element is self.element.real
-        large = (
-            math.prod(shape) >= _LARGE_RESULT and shape[-1] > DEEPEST_TALL_NETWORK
-        )  # which would keep rows on the chip
+        # Narrower rows are left whole, for a network to keep on the chip.
+        large = math.prod(shape) >= _LARGE_RESULT and shape[-1] > DEEPEST_TALL_NETWORK
         if last and fresh and large and not why_cut(last, shape, measure, shape):
             self._steps[-1] = replace(last, tail=(*last.tail, measure), cut=needs_all(measure))
         elif 0 in norm.axes and math.prod(shape[axis] for axis in norm.axes) >= _LARGE_BATCH:

@@ -25,6 +25,7 @@ from rawfuse.plan.steps import (
     split_tail,
     tensors,
 )
+from rawfuse.plan.tiles import WIDEST_NETWORK
 
 _ARGUMENT_BYTES, _BYTES_A_PASS = 32_000, 256  # what a kernel may have, and what a pass has besides its operands
 
@@ -67,10 +68,10 @@ def passes_of(steps: Sequence[Step], bare_products: bool = False) -> list[Pass]:
     return passes
 
 
-def runs_within_rows(steps: Sequence[Step], widest: int) -> Iterator[Sequence[Step]]:
+def runs_within_rows(steps: Sequence[Step], widest: int, longest: int | None = None) -> Iterator[Sequence[Step]]:
     """All the steps, in runs that could each be one kernel, or else one by one.
 
-    A run reads rows of up to `widest` values. Only its last result is read later.
+    A run reads rows of up to `widest` values, and has at most `longest` steps. Only its last result is read later.
     """
     passes = [passes_of([step]) if works_within_rows(step, widest) else [] for step in steps]
     last_reader = {tensor.buffer: at for at, step in enumerate(steps) for tensor in _inputs(step)}
@@ -78,7 +79,7 @@ def runs_within_rows(steps: Sequence[Step], widest: int) -> Iterator[Sequence[St
     while start < len(steps):
         widths: dict[Buffer, int] = {}
         end, needed_until, nbytes = start + 1, 0, 0
-        for at in range(start, len(steps)):
+        for at in range(start, len(steps))[:longest]:
             nbytes += sum(each.most_argument_bytes() for each in passes[at])
             if (
                 not passes[at]
@@ -107,7 +108,7 @@ def _along_rows(step: Step, widest: int) -> bool:
         rank = core.rank if isinstance(core, Reduce) else len(shape) + bool(core.split)
         last_axis = core.axes == (rank - 1,) and (not core.split or core.split.axis == rank - 2)
         return last_axis and shape[-1] <= widest and not (isinstance(core, Normalise) and core.running)
-    return not isinstance(core, Product) or core.element is not Element.float64
+    return not isinstance(core, Product) or (core.element is not Element.float64 and core.cols <= WIDEST_NETWORK)
 
 
 def _continue(passes: list[Pass], rows: int, widths: dict[Buffer, int]) -> bool:

@@ -3,6 +3,7 @@
 WARP = 32
 QUAD = 4
 TILE_ROWS = TILE_COLS = 128  # the most that a tile of a product has
+WIDEST_NETWORK = 1024
 DEEPEST_TALL_NETWORK = 256  # a row's halves must fit in registers
 LINE_BYTES, SECTOR_BYTES = 128, 32
 SHORTEST_RAGGED_ROW = 128  # has enough whole vectors for a team that covers its loose values

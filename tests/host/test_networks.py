@@ -37,7 +37,7 @@ def test_a_network_is_one_kernel_that_names_every_linear(monkeypatch, name, kind
         ((512, 512, 512, 512), 100, "short_network"),
         ((512, 512, 512, 512), 1, "stream stream stream"),
         ((784, 256, 128, 10), 10**6, "product tall_network"),
-        ((64, 64, 64, 2000, 64, 64, 64), 10**5, "tall_network product tall_network"),
+        ((64, 64, 64, 2000, 64, 64, 64), 10**5, "tall_network product product tall_network"),
         ((16, 16), 10**6, "tall_network"),
         ((16, 16), 1000, "product"),
     ],
@@ -66,6 +66,14 @@ def test_a_value_that_is_needed_after_a_network_is_its_result():
     model = rf.Sequential(plain(64, 64, 64), rf.Residual(plain(64, 64, 64), rf.BatchNorm(64)))
     assert kernels(model, (100, 64), HOPPER).startswith("short_network ")
     assert {origin.path[0] for origin in plan(model, (100, 64), HOPPER).kernels[0].layers} == {"0"}
+
+
+def test_a_network_that_is_too_large_for_one_kernel_is_several():
+    square = Linear(256, 256)
+    nested = rf.Residual(square, rf.Residual(square, rf.Residual(square, square)))
+    launches = kernels(rf.Sequential(plain(128, 128, 128, 128, 128, 256), nested), (10**5, 128), HOPPER)
+    assert launches.startswith("tall_network ")
+    assert kernels(plain(*range(250, 224, -2)), (10**5, 250), HOPPER) == "tall_network tall_network"
 
 
 def test_other_gpus_and_float64_run_step_by_step():

@@ -7,12 +7,12 @@ from typing import TypeAlias
 
 from rawfuse.plan.launches import Launch
 from rawfuse.plan.passes import runs_within_rows, works_within_rows
-from rawfuse.plan.schedule.short_network import WIDEST, ShortNetwork, short_networks
+from rawfuse.plan.schedule.short_network import ShortNetwork, short_networks
 from rawfuse.plan.schedule.step import schedule
 from rawfuse.plan.schedule.tall_network import TallNetwork, tall_networks
 from rawfuse.plan.steps import Core, Product, Step, origins
 from rawfuse.plan.target import Target
-from rawfuse.plan.tiles import DEEPEST_TALL_NETWORK
+from rawfuse.plan.tiles import DEEPEST_TALL_NETWORK, WIDEST_NETWORK, ceil_div
 
 Network: TypeAlias = TallNetwork | ShortNetwork
 
@@ -43,19 +43,26 @@ class Choice:
 
 def choose_networks(steps: Sequence[Step], target: Target) -> Iterator[Choice]:
     """Covers all the steps. Any that is in no network comes alone."""
-    for run in runs_within_rows(steps, WIDEST):
-        ways = [[_fastest(run, target)]]
-        if len(pieces := list(runs_within_rows(run, DEEPEST_TALL_NETWORK))) > 1:
-            ways.append([_fastest(piece, target) for piece in pieces])
-        for choice in min(ways, key=lambda way: sum(choice.microseconds() for choice in way)):
+    for run in runs_within_rows(steps, WIDEST_NETWORK):
+        for choice in _whole_or_in_pieces(run, target):
             yield from [choice] if choice.network else (Choice([step]) for step in choice.steps)
+
+
+def _whole_or_in_pieces(run: Sequence[Step], target: Target) -> list[Choice]:
+    whole, pieces = _fastest(run, target), list(runs_within_rows(run, DEEPEST_TALL_NETWORK))
+    if len(pieces) == 1 and not whole.network and len(run) > 2:  # it may have been too large
+        pieces = list(runs_within_rows(run, DEEPEST_TALL_NETWORK, ceil_div(len(run), 2)))
+    if len(pieces) == 1:
+        return [whole]
+    in_pieces = [choice for piece in pieces for choice in _whole_or_in_pieces(piece, target)]
+    return in_pieces if sum(choice.microseconds() for choice in in_pieces) < whole.microseconds() else [whole]
 
 
 def networks(steps: Sequence[Step], target: Target) -> list[Network]:
     """For one of the runs that `runs_within_rows` gives."""
     cores = [stage for step in steps for stage in step.stages if isinstance(stage, Core)]
     products = [core for core in cores if isinstance(core, Product)]
-    if not (target.split_product and products and works_within_rows(steps[0], WIDEST)):
+    if not (target.split_product and products and works_within_rows(steps[0], WIDEST_NETWORK)):
         return []
     if len(cores) >= _FEWEST_CORES:
         return [*tall_networks(steps, target), *short_networks(steps, target)]
@@ -64,9 +71,7 @@ def networks(steps: Sequence[Step], target: Target) -> list[Network]:
 
 
 def _fastest(steps: Sequence[Step], target: Target) -> Choice:
-    choices = sorted(
-        [Choice(steps), *(Choice(steps, each) for each in networks(steps, target))], key=Choice.microseconds
-    )
+    choices = sorted((Choice(steps, each) for each in [None, *networks(steps, target)]), key=Choice.microseconds)
     return next(choice for choice in choices if not choice.network or choice.network.fits)
 
 

@@ -16,7 +16,6 @@ from rawfuse.plan.steps import Product, Step
 from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import QUAD, WARP, ceil_div, power_of_two, round_up, vector_width
 
-WIDEST = 1024
 _WARPS, _EACH, _BATCH = 16, 16, 4
 _FEW = (8, 16)
 # By a cluster's blocks, which must all be in one corner of the chip.

@@ -42,8 +42,12 @@ class Strip:
             if result not in fixed:
                 pitch = width if result is dense else pitch_for(width)
                 # A product has read all of its input before it stores anything.
-                read_late = {tensor.buffer for tensor in tensors(each.chain)} if isinstance(core, Product) else dying
-                taken = spans(buffer for buffer in live if buffer not in dying or buffer in read_late)
+                free = (
+                    set(dying) - {tensor.buffer for tensor in tensors(each.chain)}
+                    if isinstance(core, Product)
+                    else set()
+                )
+                taken = spans(live.keys() - free)
                 # A value may also replace the one that it is computed from.
                 twins = [buffer for buffer in dying if live[buffer] == (width, pitch) and not isinstance(core, Reduce)]
                 offset = places[twins[0]].offset if twins else first_gap(rows * pitch, reserved | taken, QUAD)

@@ -23,9 +23,10 @@ _USUAL_RUN, _LONGEST_RUN = 4, 5  # steps that the tensor cores add up
 _STAGE_BYTES, _BARRIER_BYTES, _FEWEST_STAGES, _USUAL_STAGES = 16 << 10, 128, 3, 4
 # For rows of up to so many values: the warpgroups that multiply, and the registers of their threads.
 _SHAPES = {64: (4, 112), 128: (3, 160), DEEPEST_TALL_NETWORK: (2, 232)}
+_MOST_CODE = 1536  # the summed K of products that differ, which is some ten seconds of compiling
 
 # In microseconds, fitted as in short_network.py. The warpgroups of a round wait at the same time, but work in turn.
-_START, _WAITING_A_PRODUCT, _WAITING_A_VALUE = 3.1, 0.59, 0.0043
+_START, _WAITING_A_PRODUCT, _WAITING_A_VALUE = 3.6, 0.59, 0.0043
 _A_PRODUCT, _A_VALUE, _A_WEIGHT, _A_REDUCED_VALUE = 0.1, 0.0029, 4.7e-5, 0.014
 
 
@@ -43,7 +44,10 @@ class TallNetwork:
 
     @property
     def fits(self) -> bool:
-        return self.warpgroups <= _most_warpgroups(self.passes, self.strip)
+        shapes = {(each.depth, each.cols) for each in _products(self.passes)}
+        return sum(depth for depth, _ in shapes) <= _MOST_CODE and self.warpgroups <= _most_warpgroups(
+            self.passes, self.strip
+        )
 
     def microseconds(self) -> float:
         waiting = working = 0.0
@@ -180,6 +184,7 @@ def _multiplying(each: Pass, product: Product, spare: Address) -> Part:
         "DEPTH": product.depth,
         "COLS": product.cols,
         "CHUNK": chunk,
+        "CHUNK_STAGES": _stages_a_chunk(product),
         "RUN_STEPS": ceil_div(steps, runs),
         "HAS_BIAS": "bias" in arguments,
         **wgmma(chunk, product.element, from_registers=True),
