@@ -64,12 +64,13 @@ def check(model: Layer, x: Any, *, precision: str = "float32") -> Report:
     report = check_part(model)
     if report:
         return report
-    steps = _plan(model, x).steps
-    for number, (run, _) in enumerate(steps, 1):
-        layers = origins(*(stage for step in run for stage in step.stages))
-        if not layers and number < len(steps):
+    # Within a network, which is one step, the search goes on product by product.
+    steps = [(number, step) for number, (run, _) in enumerate(_plan(model, x).steps, 1) for step in run]
+    for number, step in steps:
+        layers, is_last = origins(*step.stages), step is steps[-1][1]
+        if not layers and not is_last:
             continue  # it only moves values
-        start = _through(model, layers[-1].path) if number < len(steps) else model
+        start = model if is_last else _through(model, layers[-1].path)
         if start is model or not check_part(start):
             return replace(report, first_step=f"step {number} ({', '.join(map(str, layers))})")
     return report

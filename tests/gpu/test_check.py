@@ -23,11 +23,12 @@ def test_check_passes_and_changes_no_state():
     np.testing.assert_equal(model.state_dict(), before)
 
 
-def test_check_names_the_first_step_that_differs():
+@pytest.mark.parametrize(("path", "step"), [("steps", 2), ("short", 1)], indirect=["path"])
+def test_check_names_the_first_step_that_differs(path, step):
     model = rf.Sequential(rf.Linear(8, 8), rf.Residual(rf.Linear(8, 8), MiscodedSiLU(), rf.Linear(8, 8)))
     report = rf.check(model, normal(5, 8))
     assert not report
-    assert "first differs in step 2 (1.0: Linear(8, 8), 1.1: MiscodedSiLU())" in str(report)
+    assert f"first differs in step {step} (1.0: Linear(8, 8), 1.1: MiscodedSiLU())" in str(report)
 
 
 def test_check_does_not_blame_a_step_that_only_moves_values(cp):
