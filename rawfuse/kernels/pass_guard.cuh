@@ -20,8 +20,10 @@ struct Guard {
     return __uint_as_float(__float_as_uint(power_of_two(exponent(half))) + shrunk);
   }
 
+  static DEV const float* factors(const Args& args) { return reinterpret_cast<const float*>(args.factors) + FIRST; }
+
   static DEV Vec<2> factors(const Share& share, int first) {
-    return load<2>(settled(reinterpret_cast<const float*>(share.args.factors) + share.own) + first);
+    return load<2>(settled(factors(share.args) + share.own) + first);
   }
 
   static DEV RowScale weight_scale(const Args& args, Column col) {
@@ -35,12 +37,11 @@ struct Guard {
   }
 
   template <int N> DEV void scale(const Share& share, Vec<2> (&x)[2][N]) {
-    auto all_factors = reinterpret_cast<const float*>(share.args.factors);
     auto times = [](float x, float factor) { return x * factor; };
     bool balanced = true;
 #pragma unroll
     for (int first = 0; first < DEPTH; first += 32)
-      balanced &= value_at(all_factors, least(first + share.lane, DEPTH - 1)) == 1;
+      balanced &= value_at(factors(share.args), least(first + share.lane, DEPTH - 1)) == 1;
     if (!__all_sync(~0u, balanced)) {
 #pragma unroll
       for (int i = 0; i < 2 * ceil_div(DEPTH, 8); ++i)
@@ -140,7 +141,7 @@ struct Guard {
         int at = __ffs(suspects) - 1, half = at / 2 % 2, feature = chunk.wanted_col(at);
         float unit = power_of_two(half ? exponent(1) : exponent(0));
         if (is_covered(share.args, feature, half ? safe_above[1] : safe_above[0], unit)) continue;
-        float sum = unsplit_sum(spare(share, half), share.args.weight + feature * (ceil_div(DEPTH, 4) * 4), DEPTH);
+        float sum = unsplit_sum(spare(share, half), share.args.weight + (feature * WEIGHT_PITCH + FIRST), DEPTH);
 #pragma unroll
         for (int i = 0; i < SUMS; ++i) sums[i] = i == at ? sum : sums[i];
       }

@@ -1,4 +1,5 @@
-// A pass of tall_network.cu: after(before(source) @ weight.T), from DEPTH values a row to COLS.
+// A pass of tall_network.cu: after(before(source) @ weight.T), from DEPTH values a row to COLS. They
+// start at FIRST, which is 0 unless the pass is a slice of a product.
 // A warp first turns its rows into halves in registers, so the result may overwrite them. It then takes the columns a
 // CHUNK at a time. Each thread has neighbouring rows, which keeps a strip's banks apart.
 
@@ -22,9 +23,12 @@ struct Share {
 
   // With zeros past the end. If `inside`, there are none.
   DEV Vec<2> input(int half, int first, bool inside) const {
-    constexpr int V = DEPTH % 2 ? 1 : 2;
+    constexpr int V = DEPTH_VECTOR;
     if (half >= OWN_ROWS) return {};
-    auto fetch = [&](Column k) { return before(ports.read<V>(r(half), row(half), k), args, row(half), k); };
+    auto fetch = [&](Column k) {
+      k.first += FIRST;
+      return before(ports.read<V>(r(half), row(half), k), args, row(half), k);
+    };
     auto parts = by_lane<2 / V>([&](int i) {
       return inside ? fetch(Column(own, first + i)) : within<V>(DEPTH, own + first + i, fetch);
     });
@@ -57,13 +61,13 @@ DEV void copy_weights(const Args& args, Ring& ring) {
   for (int done = 0; done < COLS; done += CHUNK)
 #pragma unroll 1
     for (int first = 0; first < ALL_LINES; first += LINES, ring.advance()) {
-      int lines = least(ALL_LINES - first, LINES), start = Chunk::start_after(done);
+      int lines = least(ALL_LINES - first, LINES), start = Chunk::start_after(done), half = HALVES * FIRST + 64 * first;
       Barrier& filled = stages().filled[ring.at];
       stages().drained[ring.at].wait(ring.parity ^ 1);
       filled.arrive_expecting(lines * CHUNK * 128);
 #pragma unroll 1
       for (int line = 0; line < lines; ++line)
-        tma_load<1>(stages().weight[ring.at][line], args.weight_map, filled, 64 * (first + line), start);
+        tma_load<1>(stages().weight[ring.at][line], args.weight_map, filled, half + 64 * line, start);
     }
 }
 

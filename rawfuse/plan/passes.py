@@ -38,6 +38,7 @@ class Pass:
     result: Tensor
     before: View
     after: View
+    taken: range  # of the input's columns
 
     @property
     def chain(self) -> Chain:
@@ -64,7 +65,7 @@ def passes_of(steps: Sequence[Step], bare_products: bool = False) -> list[Pass]:
         before, shape = View.last_axis(step.input.shape), step.result.shape
         one_value = isinstance(step.core, Reduce) and not step.core.split
         after = View(shape, tuple(range(len(shape))), ()) if one_value else View.last_axis(shape)
-        passes.append(Pass(step, step.result, before, after))
+        passes.append(Pass(step, step.result, before, after, range(before.cols)))
     return passes
 
 

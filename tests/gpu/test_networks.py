@@ -20,7 +20,7 @@ def test_network_matches_its_reference(path, name):
 
 
 @both_kernels
-@pytest.mark.parametrize("name", ["airfoil", "small groups", "widest", "blocks", "gated pair", "pooled"])
+@pytest.mark.parametrize("name", ["airfoil", "small groups", "widest", "blocks", "gated pair", "pooled", "wide input"])
 def test_other_precisions(path, name):
     model, shape = build(name)
     assert_matches(model, normal(*shape), "tf32")

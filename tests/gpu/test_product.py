@@ -32,7 +32,7 @@ def assert_within_bound(x, weight, bias=None):
 
 @pytest.fixture
 def depth(request, path):
-    """As much as the path's kernel takes."""
+    """As much as the path's kernel takes at once."""
     return 244 if request.node.callspec.params["path"] == "tall" else 520
 
 

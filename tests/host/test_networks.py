@@ -37,6 +37,7 @@ def test_a_network_is_one_kernel_that_names_every_linear(monkeypatch, name, kind
         ((512, 512, 512, 512), 100, "short_network"),
         ((512, 512, 512, 512), 1, "stream stream stream"),
         ((784, 256, 128, 10), 10**6, "product tall_network"),
+        ((433, 32, 32, 10), 10**6, "tall_network"),
         ((64, 64, 64, 2000, 64, 64, 64), 10**5, "tall_network product product tall_network"),
         ((16, 16), 10**6, "tall_network"),
         ((16, 16), 1000, "product"),

@@ -61,7 +61,7 @@ class Weights:
 def possible_forms(pending: Pending, product: Product) -> list[Form]:
     if product.element is not Element.float32:
         return [Form(product.depth, 1, scaled=False)]
-    raw = [Form(product.depth, 2, raw_input=True)] if _pitch_in_place(pending, product) else []
+    raw = [Form(product.depth, 2, raw_input=True)] if pitch_in_place(pending, product) else []
     return [Form(product.depth, 1 if product.tf32 else 2), *raw]
 
 
@@ -74,7 +74,7 @@ def prepare_operands(pending: Pending, product: Product, tiling: Tiling) -> Oper
     return prepare(pending, product, tiling)
 
 
-def _pitch_in_place(pending: Pending, product: Product) -> int:
+def pitch_in_place(pending: Pending, product: Product) -> int:
     """The stride of the input's rows if TMA can copy them from where they lie, and otherwise 0."""
     view, source, vector = View.last_axis(pending.shape), pending.source, product.element.widest_vector
     (_, stride), *more = view.runs(source, view.row_axes) or [(1, round_up(view.cols, vector))]
@@ -103,7 +103,7 @@ def _scaled(pending: Pending, product: Product, tiling: Tiling) -> Operands:
         )
 
     if form.raw_input:
-        input_map = _input_map(pending.source, _pitch_in_place(pending, product), tiling)
+        input_map = _input_map(pending.source, pitch_in_place(pending, product), tiling)
         scales = Address(Scratch(view.rows * ROW_SCALE_BYTES))
         return Operands([], input_map, weight_map, guard(scales), Extension({}, {"factors": factors}))
 
@@ -123,7 +123,7 @@ def _scaled(pending: Pending, product: Product, tiling: Tiling) -> Operands:
 def _plain(pending: Pending, product: Product, tiling: Tiling) -> Operands:
     """16-bit operands are read where they lie, if their rows are aligned."""
     source, depth, launches = pending.source, product.depth, list[Launch]()
-    if not (pitch := _pitch_in_place(pending, product)):
+    if not (pitch := pitch_in_place(pending, product)):
         pitch = round_up(depth, product.element.widest_vector)
         source = Tensor.scratch((*pending.shape[:-1], pitch), product.element)
         launches.append(schedule_map(pending, source) if pitch == depth else _pad(pending, source))

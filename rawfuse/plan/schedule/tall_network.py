@@ -3,23 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from rawfuse.plan.addressing import Frame
 from rawfuse.plan.elements import Element
-from rawfuse.plan.launches import Argument, Function, Kernel, Part
+from rawfuse.plan.launches import Kernel
 from rawfuse.plan.memory import Address, Scratch, Tensor
-from rawfuse.plan.packing import Form
 from rawfuse.plan.passes import Pass, passes_of
-from rawfuse.plan.schedule.hopper import wgmma
-from rawfuse.plan.schedule.operands import Weights
+from rawfuse.plan.schedule.operands import pitch_in_place
 from rawfuse.plan.schedule.parts import part_for, within_warp
 from rawfuse.plan.schedule.strips import SHARED_BYTES, Strip
+from rawfuse.plan.schedule.wgmma_pass import MOST_SLICES, Multiplying, in_slices, products_of
 from rawfuse.plan.steps import Pending, Product, Step
 from rawfuse.plan.target import Target
-from rawfuse.plan.tiles import DEEPEST_TALL_NETWORK, SECTOR_BYTES, WARP, ceil_div, round_up, vector_width
+from rawfuse.plan.tiles import DEEPEST_TALL_NETWORK, SECTOR_BYTES, WARP, ceil_div, round_up
 
 _STRIP_ROWS, _WARPS = 16, 4  # the most rows of a warp, and the warps of a warpgroup
-_CHUNK, _STEP = 64, 16  # the columns and the values of K of one wgmma
-_USUAL_RUN, _LONGEST_RUN = 4, 5  # steps that the tensor cores add up
 _STAGE_BYTES, _BARRIER_BYTES, _FEWEST_STAGES, _USUAL_STAGES = 16 << 10, 128, 3, 4
 # For rows of up to so many values: the warpgroups that multiply, and the registers of their threads.
 _SHAPES = {64: (4, 112), 128: (3, 160), DEEPEST_TALL_NETWORK: (2, 232)}
@@ -44,26 +40,25 @@ class TallNetwork:
 
     @property
     def fits(self) -> bool:
-        shapes = {(each.depth, each.cols) for each in _products(self.passes)}
-        return sum(depth for depth, _ in shapes) <= _MOST_CODE and self.warpgroups <= _most_warpgroups(
-            self.passes, self.strip
-        )
+        code = sum(depth for depth, _ in {(each.depth, each.product.cols) for each in products_of(self.passes)})
+        return code <= _MOST_CODE and self.warpgroups <= _most_warpgroups(self.passes, self.strip)
 
     def microseconds(self) -> float:
         waiting = working = 0.0
         for each in self.passes:
-            depth, cols = each.before.cols, each.after.cols
+            depth, cols = len(each.taken), each.after.cols
             values = (depth + cols) * self.strip.rows / _STRIP_ROWS
             if isinstance(core := each.step.core, Product):
                 waiting += _WAITING_A_PRODUCT + values * _WAITING_A_VALUE
-                working += _A_PRODUCT + values * _A_VALUE + depth * cols * _A_WEIGHT * _form(core).products / 3
+                thirds = Multiplying(each, core).form.products
+                working += _A_PRODUCT + values * _A_VALUE + depth * cols * _A_WEIGHT * thirds / 3
             elif core:
                 working += depth * self.strip.rows / _STRIP_ROWS * _A_REDUCED_VALUE
         tiles = ceil_div(self.rows, self.target.sm_count * _WARPS * self.strip.rows)
         return _START + ceil_div(tiles, self.warpgroups) * waiting + tiles * working
 
     def kernel(self) -> Kernel:
-        products, depth = _products(self.passes), _depth(self.passes)
+        products, depth = products_of(self.passes), _depth(self.passes)
         compiled_for, registers = _shape_for(depth)
         blocks = min(ceil_div(self.rows, _WARPS * self.strip.rows), self.target.sm_count)
         spare_pitch = round_up(depth, 8)
@@ -72,7 +67,7 @@ class TallNetwork:
         parts = []
         for each in map(self.strip.holding, self.passes):
             if isinstance(core := each.step.core, Product):
-                parts.append(_multiplying(each, core, spare))
+                parts.append(Multiplying(each, core).part(spare))
             elif self.bulk_stores and len(parts) + 1 == len(self.passes):
                 parts.append(part_for(each, "pass_store", {}, {}, {}, 1))
             else:
@@ -80,9 +75,11 @@ class TallNetwork:
 
         # What the stages leave of shared memory is L1, where biases and other operands should stay.
         strips_bytes = self.warpgroups * _bytes_a_warpgroup(self.strip)
-        wanted = max(_USUAL_STAGES, *(2 * _stages_a_chunk(each) for each in products))
+        wanted = max(_USUAL_STAGES, *(2 * each.stages_a_chunk for each in products))
         stages = min((SHARED_BYTES - _BARRIER_BYTES - strips_bytes) // _STAGE_BYTES, wanted)
         first = self.passes[0].step.input
+        # Wider rows would push each other out of L2.
+        prefetch = first.source.is_dense_in(first.shape) and first.shape[-1] <= DEEPEST_TALL_NETWORK
         return Kernel(
             "tall_network",
             blocks=blocks,
@@ -96,16 +93,16 @@ class TallNetwork:
                 "STRIP_ROWS": self.strip.rows,
                 "STRIP_VALUES": self.strip.values,
                 "SPARE_PITCH": spare_pitch,
-                "OPERAND": products[0].element.cuda,
-                **_form(products[0]).constants,
+                "OPERAND": products[0].product.element.cuda,
+                **products[0].form.constants,
             },
             arguments={
                 "rows": self.rows,
                 "passes": len(parts),
                 "warpgroups": self.warpgroups,
-                "stages_a_round": sum(ceil_div(each.cols, _chunk(each)) * _stages_a_chunk(each) for each in products),
+                "stages_a_round": sum(each.stages for each in products),
                 "input": first.source,
-                "row_bytes": first.shape[-1] * first.source.element.size * first.source.is_dense_in(first.shape),
+                "row_bytes": first.shape[-1] * first.source.element.size if prefetch else 0,
             },
             shared_bytes=stages * _STAGE_BYTES + _BARRIER_BYTES + strips_bytes,
             arch="sm_90a",
@@ -115,7 +112,7 @@ class TallNetwork:
 
 def tall_networks(steps: Sequence[Step], target: Target) -> Iterator[TallNetwork]:
     """Every way to run `steps` on this kernel, if it fits."""
-    passes = passes_of(steps)
+    passes = list(_sliced(passes_of(steps)))
     if _depth(passes) > DEEPEST_TALL_NETWORK:
         return
     # Warps with half of their rows waste tensor cores, but finish sooner.
@@ -131,20 +128,33 @@ def _laid_out(passes: list[Pass], rows: int) -> tuple[list[Pass], Strip, bool]:
     ragged = last.result.element is Element.float32 and 4 * last.after.cols % SECTOR_BYTES
     if ragged and isinstance(last.step.core, Product):
         staged = Tensor.scratch(last.result.shape, Element.float32)
-        copy = Pass(Step(Pending(staged, (), staged.shape), None, (), last.result), last.result, last.after, last.after)
-        longer = [*earlier, replace(last, result=staged), copy]
+        copy = Step(Pending(staged, (), staged.shape), None, (), last.result)
+        longer = [*earlier, replace(last, result=staged), *passes_of([copy])]
         larger = Strip.of(longer, rows, {}, dense=staged.buffer)
         if _most_warpgroups(longer, larger) >= min(_most_warpgroups(passes, strip), 2):
             return longer, larger, True
     return passes, strip, False
 
 
-def _products(passes: list[Pass]) -> list[Product]:
-    return [each.step.core for each in passes if isinstance(each.step.core, Product)]
+def _sliced(passes: list[Pass]) -> Iterator[Pass]:
+    """Slices each product of a wide input, unless TMA can copy that, which makes it faster as a step of its own."""
+    results = {each.result.buffer for each in passes}
+
+    def is_wide(each: Pass) -> bool:
+        pending, core = each.step.input, each.step.core
+        if not isinstance(core, Product) or core.depth <= DEEPEST_TALL_NETWORK:
+            return False
+        return pending.source.buffer not in results and not pitch_in_place(pending, core)
+
+    needed = max(ceil_div(of.depth, MOST_SLICES if is_wide(of.each) else 1) for of in products_of(passes))
+    deepest = next((depth for depth in _SHAPES if depth >= needed), DEEPEST_TALL_NETWORK)
+    for each in passes:
+        core = each.step.core
+        yield from in_slices(each, core, deepest) if isinstance(core, Product) and is_wide(each) else [each]
 
 
 def _depth(passes: list[Pass]) -> int:
-    return max(each.depth for each in _products(passes))
+    return max(each.depth for each in products_of(passes))
 
 
 def _shape_for(depth: int) -> tuple[int, int]:
@@ -158,40 +168,3 @@ def _bytes_a_warpgroup(strip: Strip) -> int:
 def _most_warpgroups(passes: list[Pass], strip: Strip) -> int:
     room = SHARED_BYTES - _BARRIER_BYTES - _FEWEST_STAGES * _STAGE_BYTES
     return min(room // max(_bytes_a_warpgroup(strip), 1), _shape_for(_depth(passes))[0])
-
-
-def _form(product: Product) -> Form:
-    scaled = product.element is Element.float32
-    return Form(product.depth, 2 if scaled and not product.tf32 else 1, scaled, raw_input=True)
-
-
-def _chunk(product: Product) -> int:
-    return round_up(ceil_div(product.cols, ceil_div(product.cols, _CHUNK)), 8)
-
-
-def _stages_a_chunk(product: Product) -> int:
-    return ceil_div(product.depth, 2 * _form(product).block_depth)
-
-
-def _multiplying(each: Pass, product: Product, spare: Address) -> Part:
-    form, chunk, steps = _form(product), _chunk(product), ceil_div(product.depth, _STEP)
-    weights = Weights(product, form)
-    arguments: dict[str, Argument] = {"weight_map": weights.tensor_map(chunk), "rows": each.before.rows}
-    if form.scaled:
-        arguments |= {**weights.for_guard(), "factors": weights.factors, "spare": spare}
-    runs = 1 if form.halves == 1 or steps <= _LONGEST_RUN else ceil_div(steps, _USUAL_RUN)
-    constants: dict[str, int | str] = {
-        "DEPTH": product.depth,
-        "COLS": product.cols,
-        "CHUNK": chunk,
-        "CHUNK_STAGES": _stages_a_chunk(product),
-        "RUN_STEPS": ceil_div(steps, runs),
-        "HAS_BIAS": "bias" in arguments,
-        **wgmma(chunk, product.element, from_registers=True),
-    }
-    vector = vector_width(product.depth, 2)
-    functions = {
-        "before": Function(each.step.input.chain, Frame(each.before, vector)),
-        "after": Function(each.chain, Frame(each.after, vector_width(product.cols, 2))),
-    }
-    return part_for(each, "pass_wgmma", constants, arguments, functions, vector)
