@@ -47,7 +47,7 @@ using ArgMaximum = ArgExtreme<true>;
 template <class T> struct Total {
   T sum;
 
-  static DEV Total none() { return {-0.f}; }
+  static DEV Total none() { return {-0.f}; }  // unlike 0, adding this needs no instruction
   static DEV Total merge(Total a, Total b) { return {a.sum + b.sum}; }
 
   // Of term(x, lane) over a group.

@@ -4,6 +4,7 @@
 //   with KEEP, a store to `result`, whose rows have `result_cols`;
 //   with REDUCE, one partial REDUCTION for each of the tile's rows (ALONG) or columns, as finish.cu takes them.
 #include "tile.cuh"
+// The sweep works on whichever Tile comes before it.
 #include "sweep.cuh"
 
 constexpr int SHRINK = WINDOW ? WINDOW : 1;

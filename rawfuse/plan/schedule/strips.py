@@ -42,11 +42,8 @@ class Strip:
             if result not in fixed:
                 pitch = width if result is dense else pitch_for(width)
                 # A product has read all of its input before it stores anything.
-                free = (
-                    set(dying) - {tensor.buffer for tensor in tensors(each.chain)}
-                    if isinstance(core, Product)
-                    else set()
-                )
+                read_early = dying if isinstance(core, Product) else []
+                free = set(read_early) - {tensor.buffer for tensor in tensors(each.chain)}
                 taken = spans(live.keys() - free)
                 # A value may also replace the one that it is computed from.
                 twins = [buffer for buffer in dying if live[buffer] == (width, pitch) and not isinstance(core, Reduce)]
