@@ -48,7 +48,7 @@ NETWORKS = {
     "pooled": ((99, 20), lambda: [Linear(20, 203), rf.MaxPool1d(4), Linear(50, 64), rf.AvgPool1d(3), rf.Sum(1)]),
     "classifier": ((500, 64), lambda: [*mlp([64, 100, 10], lambda _: rf.ReLU()), rf.ArgMax(1)]),
     "flattened": ((70, 4, 6), lambda: [rf.Flatten(), Linear(24, 32), SiLU(), Linear(32, 1), rf.Flatten(0), rf.Tanh()]),
-    "wide input": ((260, 433), lambda: [rf.Bias(433), *mlp([433, 21, 21, 4], LayerNorm, lambda _: rf.GELU())]),
+    "wide input": ((260, 433), lambda: mlp([433, 21, 21, 4], LayerNorm, lambda _: rf.GELU())),
     "wide gate": ((140, 770), lambda: [Gated(Linear(770, 40), Sequential(Linear(770, 40), rf.Tanh())), Linear(40, 9)]),
     "deep": ((100, 16), lambda: [Residual(Linear(16, 16), rf.Tanh()) for _ in range(40)]),
 }

@@ -77,6 +77,11 @@ def test_a_network_that_is_too_large_for_one_kernel_is_several():
     assert kernels(plain(*range(250, 224, -2)), (10**5, 250), HOPPER) == "tall_network tall_network"
 
 
+def test_a_wide_input_with_layers_before_its_product_is_not_sliced():
+    model = rf.Sequential(rf.SiLU(), plain(433, 200, 200, 4))
+    assert kernels(model, (10**5, 433), HOPPER) == "pack product tall_network"
+
+
 def test_other_gpus_and_float64_run_step_by_step():
     assert "network" not in kernels(plain(8, 8, 8), (100, 8), TURING)
     assert "network" not in kernels(plain(8, 8, 8), Tensor.dense(Port.INPUT, (100, 8), Element.float64), HOPPER)

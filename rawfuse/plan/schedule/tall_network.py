@@ -142,7 +142,8 @@ def _sliced(passes: list[Pass]) -> Iterator[Pass]:
 
     def is_wide(each: Pass) -> bool:
         pending, core = each.step.input, each.step.core
-        if not isinstance(core, Product) or core.depth <= DEEPEST_TALL_NETWORK:
+        # Formulas before the product would be in every slice, which can take a minute to compile.
+        if not isinstance(core, Product) or core.depth <= DEEPEST_TALL_NETWORK or pending.chain:
             return False
         return pending.source.buffer not in results and not pitch_in_place(pending, core)
 
