@@ -13,7 +13,7 @@ from rawfuse.runtime.bound import ADDRESSES_KEPT, SCRATCH, Bases, BoundFill, Bou
 from rawfuse.runtime.gpu import require
 from rawfuse.runtime.launcher import KernelNode
 
-_CALLS_BEFORE_A_GRAPH = 2  # building one costs as much as some ten calls
+_CALLS_BEFORE_A_GRAPH = 2  # so that a shape or an address that comes only once builds none
 
 
 class Replay:

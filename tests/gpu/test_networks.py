@@ -72,7 +72,7 @@ def test_a_row_that_is_not_finite_spoils_no_other(path, name):
 
 
 @pytest.mark.parametrize("path", ["tall", "tall, fewest rows", "short"], indirect=True)
-@pytest.mark.parametrize("width", [64, 129])
+@pytest.mark.parametrize("width", [64, 129, 255])
 @pytest.mark.parametrize("share", [0.003, 0.5])
 def test_wide_rows_pass_whole_through_identities_that_overwrite_them(path, width, share):
     x = normal(300, width)
@@ -84,7 +84,7 @@ def test_wide_rows_pass_whole_through_identities_that_overwrite_them(path, width
 
 @both_kernels
 @pytest.mark.parametrize("width", [16, 32, 48, 64, 80, 96, 128, 256])
-@pytest.mark.parametrize("depth", [4, 16])
+@pytest.mark.parametrize("depth", [4, 8, 16])
 def test_error_down_a_deep_network_is_of_float32_size(cp, path, width, depth):
     """With no bias or norm, nothing makes up for what the tensor cores truncate."""
     weights = [normal(width, width, seed=seed) * np.float32((2 / width) ** 0.5) for seed in range(1, depth + 1)]

@@ -47,9 +47,7 @@ class TestRanges:
         )
 
     @pytest.mark.parametrize("spread", [3, 4.5, 15])
-    @pytest.mark.parametrize(
-        "depth", [332, 333, 232, 233]
-    )  # only aligned rows can be raw, and others take narrower loads
+    @pytest.mark.parametrize("depth", [332, 333, 232, 233])  # only aligned rows can be raw; others take narrower loads
     def test_wide_rows_through_an_identity(self, spread, depth):
         assert_within_bound(powers_of_ten(spread, ROWS, depth, seed=1), np.eye(depth))
 

@@ -58,11 +58,16 @@ class Weights:
         return {"weight_scales": scales, "weight": self.product.weights(), **({"bias": bias} if bias else {})}
 
 
+def usual_form(product: Product) -> Form:
+    """The one that its dtype and precision call for."""
+    scaled = product.element is Element.float32
+    return Form(product.depth, 2 if scaled and not product.tf32 else 1, scaled)
+
+
 def possible_forms(pending: Pending, product: Product) -> list[Form]:
-    if product.element is not Element.float32:
-        return [Form(product.depth, 1, scaled=False)]
-    raw = [Form(product.depth, 2, raw_input=True)] if pitch_in_place(pending, product) else []
-    return [Form(product.depth, 1 if product.tf32 else 2), *raw]
+    usual = usual_form(product)
+    raw = usual.scaled and pitch_in_place(pending, product)
+    return [usual, Form(product.depth, 2, raw_input=True)] if raw else [usual]
 
 
 def prepare_operands(pending: Pending, product: Product, tiling: Tiling) -> Operands:

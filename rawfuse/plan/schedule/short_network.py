@@ -22,7 +22,7 @@ _FEW = (8, 16)
 _USABLE_SMS = {1: 1.0, 2: 1.0, 4: 0.91, 8: 0.85, 16: 0.5}
 _CORNERS, _PORTABLE_CLUSTER = 8, 8  # the most that a chip has, and the blocks that any can hold
 
-# In microseconds, fitted to an H100's times for 17 networks at 9 batch sizes.
+# In microseconds. Most are fitted to an H100's times for 17 networks at 9 batch sizes.
 _START, _A_PRODUCT, _IN_THE_LARGEST_CLUSTER, _A_PASS = 3.1, 0.53, 0.3, 0.22
 _A_WEIGHT_BYTE, _A_MULTIPLY_ADD, _A_SENT_VALUE, _A_VALUE = 1.1e-5, 2.7e-6, 1.7e-4, 6.5e-5
 

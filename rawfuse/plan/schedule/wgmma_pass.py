@@ -10,7 +10,7 @@ from rawfuse.plan.memory import Address, Tensor
 from rawfuse.plan.packing import LINE_HALVES, Form
 from rawfuse.plan.passes import Pass
 from rawfuse.plan.schedule.hopper import wgmma
-from rawfuse.plan.schedule.operands import Weights
+from rawfuse.plan.schedule.operands import Weights, usual_form
 from rawfuse.plan.schedule.parts import part_for
 from rawfuse.plan.steps import Chain, Formula, Product
 from rawfuse.plan.tiles import ceil_div, round_up, vector_width
@@ -34,8 +34,7 @@ class Multiplying:
 
     @property
     def form(self) -> Form:
-        scaled = self.product.element is Element.float32
-        return Form(self.product.depth, 2 if scaled and not self.product.tf32 else 1, scaled, raw_input=True)
+        return replace(usual_form(self.product), raw_input=True)
 
     @property
     def chunk(self) -> int:
