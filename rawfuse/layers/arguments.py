@@ -4,6 +4,7 @@ import math
 from numbers import Integral, Real
 
 from rawfuse.layers.arrays import Shape
+from rawfuse.layers.limits import require_rank
 
 
 def integer(name: str, value: object, least: float = -math.inf) -> int:
@@ -15,8 +16,10 @@ def integer(name: str, value: object, least: float = -math.inf) -> int:
 
 
 def integers(name: str, value: object, least: float = -math.inf) -> Shape:
-    """One integer or a sequence of them, as a tuple."""
-    return tuple(integer(name, each, least) for each in (value if isinstance(value, tuple | list) else [value]))
+    """One integer, or one for each of some axes, as a tuple."""
+    values = value if isinstance(value, tuple | list) else [value]
+    require_rank(name, len(values))
+    return tuple(integer(name, each, least) for each in values)
 
 
 def number(name: str, value: object, least: float = -math.inf, most: float = math.inf) -> float:

@@ -6,6 +6,7 @@ import copy
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from types import MappingProxyType
 from typing import Any, Self
@@ -15,7 +16,8 @@ from numpy.typing import NDArray
 
 from rawfuse.layers.arguments import allows_tf32
 from rawfuse.layers.arrays import Dtype, Floats, Shape, is_floating, on_device, on_host
-from rawfuse.layers.parameter import Changes, Parameter
+from rawfuse.layers.limits import require_rank
+from rawfuse.layers.parameter import Changes, Parameter, Statistic
 
 
 class ShapeError(ValueError):
@@ -47,6 +49,7 @@ class Layer(ABC):
     """A function of one array. Settings are fixed when it is built; parameters and the mode can change."""
 
     settings: dict[str, Any]
+    _layer_count, _nesting = 1, 0  # see limits.py
 
     def __init__(self) -> None:
         self._set_up()
@@ -116,9 +119,21 @@ class Layer(ABC):
         if out is None:
             out = np.empty_like(x, self.output_dtype(x.dtype), shape=shape, subok=False)
         self.require_out(out, x, shape)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), self._undoing_on_failure():
             out[...] = self.evaluate(np.array(x, np.float64), x.dtype)
         return out
+
+    @contextmanager
+    def _undoing_on_failure(self) -> Iterator[None]:
+        """On the host, a layer may run out of memory after an earlier one has moved its running statistics."""
+        before = [(layer, name, held) for _, layer in self.walk() for name, held in layer.held.items()]
+        try:
+            yield
+        except BaseException:
+            for layer, name, held in before:
+                if isinstance(held, Statistic) and layer.held[name] is not held:
+                    layer.hold(name, held)
+            raise
 
     def reference(self, x: Any) -> Floats:
         """The unfused result in float64 NumPy, or int64 for indices. Changes no state."""
@@ -145,6 +160,7 @@ class Layer(ABC):
             raise TypeError(f"{type(self).__name__} wants a CuPy or NumPy array, got {type(x).__name__}")
         if not is_floating(x.dtype):
             raise TypeError(f"{type(self).__name__} wants a floating-point array, got {x.dtype}")
+        require_rank(f"the input of {type(self).__name__}", x.ndim)
         return tuple(x.shape)
 
     def require_out(self, out: Any, x: Any, shape: Shape) -> None:

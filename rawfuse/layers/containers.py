@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from rawfuse.layers.arrays import Dtype, Floats, Shape
 from rawfuse.layers.base import Layer, ShapeError, join
+from rawfuse.layers.limits import require_size
 
 
 class Container(Layer):
@@ -15,6 +16,7 @@ class Container(Layer):
     def __init__(self, *layers: Layer | Mapping[str, Layer]) -> None:
         self._set_up()
         named = layers[0] if len(layers) == 1 and isinstance(layers[0], Mapping) else None
+        require_size(type(self).__name__, 1 + len(layers if named is None else named), 1)
         children = {}
         for key, layer in ({str(at): layer for at, layer in enumerate(layers)} if named is None else named).items():
             if not isinstance(key, str) or not key or "." in key:
@@ -23,6 +25,9 @@ class Container(Layer):
                 raise TypeError(f"{type(self).__name__} wants layers, got {layer!r} at {key}")
             children[key] = layer
         self._children = children
+        self._layer_count = 1 + sum(layer._layer_count for layer in children.values())
+        self._nesting = 1 + max((layer._nesting for layer in children.values()), default=0)
+        require_size(type(self).__name__, self._layer_count, self._nesting)
         for key in self._passed_on():
             if children[key].gives_indices:
                 raise TypeError(f"{children[key]!r} at {key} gives int64 indices, so it must end the model")
@@ -71,7 +76,7 @@ class Sequential(Container):
 
     @property
     def gives_indices(self) -> bool:
-        return any(layer.gives_indices for layer in self.children.values())
+        return bool(self._children) and next(reversed(self._children.values())).gives_indices
 
 
 class Residual(Container):

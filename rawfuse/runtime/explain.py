@@ -13,7 +13,7 @@ from rawfuse.runtime.layout import input_tensor
 
 
 def explain(model: Layer, x: Any, arch: str | None, source: bool, tf32: bool) -> str:
-    shape = integers("each size", x, least=0) if isinstance(x, tuple | list) else model.require_floats(x)
+    shape = integers("shape", x, least=0) if isinstance(x, tuple | list) else model.require_floats(x)
     if arch is not None:
         target = typical_target(arch)
     elif on_host(x):

@@ -6,6 +6,7 @@ import numpy as np
 
 from rawfuse.layers.arrays import DeviceArray, is_floating, on_device
 from rawfuse.layers.base import Layer
+from rawfuse.layers.limits import require_rank
 from rawfuse.plan.elements import VECTOR_BYTES, Element
 from rawfuse.plan.memory import Port, Tensor
 
@@ -14,6 +15,7 @@ def input_tensor(layer: Layer, x: Any) -> Tensor:
     """Raises unless the kernels can read `x`. A NumPy array counts as aligned, as its copy on the device would be."""
     if x.dtype.name not in Element.__members__ or not is_floating(x.dtype):
         raise TypeError(f"{type(layer).__name__} wants float16, bfloat16, float32 or float64, got {x.dtype}")
+    require_rank(f"the input of {type(layer).__name__}", x.ndim)
     element, address = Element[x.dtype.name], x.data.ptr if on_device(x) else 0
     if any(offset % element.size for offset in (address, *x.strides)):
         raise ValueError(f"{type(layer).__name__} wants values at multiples of {element.size} bytes; copy the array")
