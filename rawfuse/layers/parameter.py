@@ -66,9 +66,20 @@ class Statistic(Parameter):
     """A running statistic. Once kernels update it, it lives in that one device copy, and every read fetches it."""
 
     live: DeviceArray | None = None
+    moves = 0  # after each, earlier copies may be stale
 
     def move_to(self, key: Hashable, array: DeviceArray) -> None:
-        self.live, self.copies = array, {key: array}  # any other copy would go stale
+        if array is not self.live:
+            self._move(array, {key: array})
+
+    def move_to_host(self) -> None:
+        """From where any number of devices can have a copy."""
+        if self.live is not None:
+            self.array = self.numpy()
+            self._move(None, {})
+
+    def _move(self, live: DeviceArray | None, copies: dict[Hashable, DeviceArray]) -> None:
+        self.live, self.copies, self.moves = live, copies, self.moves + 1
         Changes.note()
 
     def numpy(self) -> NDArray[Any]:

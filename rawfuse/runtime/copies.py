@@ -21,7 +21,10 @@ _stacks: WeakKeyDictionary[Parameter, WeakKeyDictionary[Parameter, dict[Hashable
 def device_copy(stored: Stored) -> DeviceArray:
     """The copy on the current device, complete for any stream."""
     parameter, device = stored.parameter, cp.cuda.runtime.getDevice()
-    key, copies = (device, stored.element, stored.halves, stored.padding), parameter.copies
+    key = device, stored.element, stored.halves, stored.padding
+    if isinstance(parameter, Statistic) and key not in parameter.copies:
+        parameter.move_to_host()
+    copies = parameter.copies
     if stored.below:
         copies = _stacks.setdefault(parameter, WeakKeyDictionary()).setdefault(stored.below, {})
     if key not in copies:
@@ -29,7 +32,7 @@ def device_copy(stored: Stored) -> DeviceArray:
         cp.cuda.get_current_stream().synchronize()
         copies[key] = array
     array = copies[key]
-    if isinstance(parameter, Statistic) and (stored.updated or parameter.live is not None):
+    if isinstance(parameter, Statistic) and stored.updated:
         parameter.move_to(key, array)
     return array
 

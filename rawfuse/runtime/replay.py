@@ -6,6 +6,7 @@ The graph is built node by node. Capturing one would make a device-wide wait in 
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from rawfuse.runtime.gpu import require
 from rawfuse.runtime.launcher import KernelNode
 
 _CALLS_BEFORE_A_GRAPH = 2  # so that a shape or an address that comes only once builds none
+_OUT_OF_MEMORY = 2
 
 
 class Replay:
@@ -44,13 +46,10 @@ class _Graph:
             if bases != self._bases:
                 if self._executable:
                     self._move(bases)
-                elif self._calls < _CALLS_BEFORE_A_GRAPH:
-                    self._calls += 1
+                elif not self._builds_now(bases):
                     for launch in self._launches:
                         launch.prepare(bases, self._stream)()
                     return
-                else:
-                    self._build(bases)
             _checked(self._driver.cuGraphLaunch(self._executable, self._stream))
 
     def _move(self, bases: Bases) -> None:
@@ -63,6 +62,13 @@ class _Graph:
                 )
                 self._nodes[at] = node
         self._bases = bases
+
+    def _builds_now(self, bases: Bases) -> bool:
+        self._calls += 1
+        if self._calls == _CALLS_BEFORE_A_GRAPH + 1:
+            with suppress(MemoryError):  # a graph only saves time, and part of the call may be queued already
+                self._build(bases)
+        return bool(self._executable)
 
     def _build(self, bases: Bases) -> None:
         driver, handles = self._driver, list[Any]()
@@ -106,5 +112,6 @@ def _node(launch: BoundKernel, bases: Bases) -> KernelNode:
 
 def _checked(returned: tuple[Any, ...]) -> Any:
     if returned[0]:
-        raise RuntimeError(f"the CUDA graph of a call's launches failed with {returned[0]!r}")
+        error = MemoryError if returned[0] == _OUT_OF_MEMORY else RuntimeError
+        raise error(f"the CUDA graph of a call's launches failed with {returned[0]!r}")
     return returned[-1]

@@ -193,9 +193,9 @@ def test_warm_calls_do_not_wait_for_the_device(cp):
 
 @pytest.mark.parametrize("path", ["native", "steps", "tall", "cublas"], indirect=True)
 def test_a_graph_outlives_every_cache_and_its_model(cp, path, monkeypatch):
-    from rawfuse.runtime import call, launcher  # they need CuPy
+    from rawfuse.runtime import call, launcher, prepared  # they need CuPy
 
-    monkeypatch.setattr(call, "_MOST_CALLS_KEPT", 3)
+    monkeypatch.setattr(prepared, "_MOST_CALLS_KEPT", 3)
     model, shape = networks.build("blocks")
     with cp.cuda.Stream(non_blocking=True) as stream:
         x = cp.asarray(normal(*shape))
