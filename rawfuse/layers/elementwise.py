@@ -19,6 +19,7 @@ class Elementwise(Layer):
     """
 
     cuda: str
+    length = 1  # in ordinary formulas, of which a kernel takes only so many
 
     @abstractmethod
     def forward(self, x: Floats) -> Floats:

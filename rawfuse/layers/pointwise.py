@@ -9,6 +9,8 @@ from rawfuse.layers.arrays import Floats
 from rawfuse.layers.elementwise import Elementwise
 from rawfuse.layers.tracing import NUMBERS, TRUTHS, trace
 
+_OPERATIONS_A_FORMULA = 8
+
 
 class Pointwise(Elementwise):
     """function(x), for a function made of NumPy ufuncs, `where`, `clip`, operators and numbers.
@@ -22,6 +24,7 @@ class Pointwise(Elementwise):
         self._set_up()
         self._name = str(getattr(function, "__name__", type(function).__name__))
         self._operations = trace(function)
+        self.length = max(len(self._operations) // _OPERATIONS_A_FORMULA, 1)
         self._constants: dict[str, float] = {}
         lines = ["[[maybe_unused]] Real v0 = x;"]
         for number, operation in enumerate(self._operations, 1):

@@ -4,11 +4,23 @@ import math
 
 from rawfuse.layers.arrays import Shape
 from rawfuse.plan.memory import Axes, MaskKey
-from rawfuse.plan.steps import Chain, Measure, Normalise, Pointwise, Product, Reduce, Stage, Step, flatten, tensors
+from rawfuse.plan.steps import (
+    Chain,
+    Formula,
+    Measure,
+    Normalise,
+    Pointwise,
+    Product,
+    Reduce,
+    Stage,
+    Step,
+    flatten,
+    tensors,
+)
 from rawfuse.plan.tiles import TILE_COLS, ceil_div
 
 LONGEST_CHAIN = 32  # formulas in a row; it bounds a kernel's compile time and the size of its arguments
-TOO_LONG = f"a kernel takes at most {LONGEST_CHAIN} pointwise stages in a row"
+TOO_LONG = f"a kernel takes at most {LONGEST_CHAIN} pointwise stages in a row, and a long Pointwise counts as several"
 _LONGEST_REPEAT = 8
 
 # Writing an output and reading it again takes as long as this many values of K on an H100's tensor cores.
@@ -46,13 +58,17 @@ def needs_all(measure: Measure) -> str:
 
 
 def too_long(stages: tuple[Stage, ...]) -> bool:
-    return len(list(flatten(tuple(each for each in stages if isinstance(each, Pointwise))))) > LONGEST_CHAIN
+    return _length(tuple(each for each in stages if isinstance(each, Pointwise))) > LONGEST_CHAIN
 
 
 def can_repeat(chain: Chain) -> bool:
     """Whether a later kernel may compute `chain` again, or out of turn. Dropout's masks must be drawn in order."""
     drops = any(isinstance(tensor.buffer, MaskKey) for tensor in tensors(chain))
-    return not drops and len(list(flatten(chain))) <= _LONGEST_REPEAT
+    return not drops and _length(chain) <= _LONGEST_REPEAT
+
+
+def _length(chain: Chain) -> int:
+    return sum(each.length if isinstance(each, Formula) else 1 for each in flatten(chain))
 
 
 def _why_not_in_tile(step: Step, product: Product, shape: Shape, stage: Normalise | Reduce) -> str:

@@ -52,7 +52,7 @@ def _formulas(layer: Layer, path: str, shape: Shape, element: Element) -> Chain 
     origin = origin_of(layer, path)
     if isinstance(layer, Elementwise):
         held = _parameters(layer, shape, element, *layer.held)
-        return (Formula(origin, layer.cuda, (*layer.constants().items(), *held)),)
+        return (Formula(origin, layer.cuda, (*layer.constants().items(), *held), layer.length),)
     if isinstance(layer, Dropout):
         return (_dropping(layer, origin, shape),) if layer.drops else ()
     if isinstance(layer, RunningNorm) and not layer.measures:

@@ -52,6 +52,9 @@ class Fuser:
 
     def add(self, stage: Stage, shape: Shape) -> None:
         """Applies `stage`, whose result has `shape`."""
+        if math.prod(self.shape) and not math.prod(shape):
+            # A step with no result is dropped, but those before it still draw masks and move statistics.
+            self.store(f"{stage.origin} has no result")
         if isinstance(stage, Normalise) and self._follows_product_down_columns(stage):
             measure = Measure.of(stage, self.shape, self.element.real)
             self.add(measure, shape)

@@ -30,6 +30,7 @@ class Formula:
     origin: Origin
     body: str
     operands: tuple[tuple[str, int | float | Tensor], ...] = ()
+    length: int = 1  # as Elementwise's
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from rawfuse.plan.schedule.tail import STRIP_ROWS, Tail
 from rawfuse.plan.schedule.tiling import choose_tiling
 from rawfuse.plan.steps import Pending, Product, Stage
 from rawfuse.plan.target import Target
+from rawfuse.plan.tiles import DEEPEST_SPLIT_PRODUCT
 
 _TMA_LIMIT = 1 << 30  # its coordinates are 32-bit, signed, and count halves
 _CUBLAS_TAIL_BYTES = 256  # down a tile's column
@@ -24,7 +25,8 @@ def schedule_product(
     stream = streaming(pending, product, target)
     longest = max(tail.view.rows, product.features, product.depth)
     fits_wgmma = product.element is not Element.float64 and longest < _TMA_LIMIT
-    if target.split_product and fits_wgmma and not (stream and stream.few_inputs):
+    too_deep = product.element is Element.float32 and product.depth > DEEPEST_SPLIT_PRODUCT
+    if target.split_product and fits_wgmma and not too_deep and not (stream and stream.few_inputs):
         tiling = choose_tiling(possible_forms(pending, product), tail, target)
         if not stream or tiling.microseconds() < stream.microseconds():
             return on_hopper(pending, product, tiling, target)

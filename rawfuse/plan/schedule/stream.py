@@ -10,7 +10,7 @@ from rawfuse.plan.launches import Divisor, Function, Kernel, reading
 from rawfuse.plan.memory import Tensor
 from rawfuse.plan.steps import Chain, Pending, Product, origins
 from rawfuse.plan.target import Target
-from rawfuse.plan.tiles import WARP, ceil_div, round_down_to_power_of_two, round_up
+from rawfuse.plan.tiles import DEEPEST_SPLIT_PRODUCT, WARP, ceil_div, round_down_to_power_of_two, round_up
 
 _SHALLOWEST = 128  # for few columns; below it, most of the work would be adding up and storing
 _NARROW = 64  # columns
@@ -109,7 +109,7 @@ class Streaming:
 
 
 def streaming(pending: Pending, product: Product, target: Target) -> Streaming | None:
-    """None unless one of the operands has few enough rows, or the whole product is small."""
+    """None unless one of the operands has few enough rows, or the whole product is small or very deep."""
     rows, cols, depth = View.last_axis(pending.shape).rows, product.features, product.depth
     choices = _WITH_TF32 if target.capability >= 80 and product.element is not Element.float64 else _WITHOUT_TF32
     for few_inputs, few in ((True, rows), (False, cols)):
@@ -118,7 +118,7 @@ def streaming(pending: Pending, product: Product, target: Target) -> Streaming |
     # The other way is to pack the input, which costs a launch and two more passes over it.
     if not target.split_product or product.element is not Element.float32:
         return None
-    if rows * cols * (depth + _DEPTH_OF_AN_OUTPUT) <= _SMALL_PRODUCT:
+    if rows * cols * (depth + _DEPTH_OF_AN_OUTPUT) <= _SMALL_PRODUCT or depth > DEEPEST_SPLIT_PRODUCT:
         return _arranged(pending, product, rows <= cols, choices[-1], target)
     if cols <= _NARROW and depth >= _SHALLOWEST * ceil_div(cols, choices[-1].few):
         tall = rows >= _TALL.each * target.sm_count
