@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import rawfuse as rf
+from benchmarks.drawing import draw_core, draw_shape
 from benchmarks.measuring import build, check_and_time
 from rawfuse.demo.timing import RestingClock, median_seconds
 from rawfuse.demo.workloads import Workload
-from tests.drawing import draw_core, draw_shape
 from tests.models import randomised
 
 pytestmark = pytest.mark.benchmark(timer=RestingClock().read)
@@ -69,7 +69,7 @@ def draw_large(seed):
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("number", range(DRAWS))
 def test_drawn(benchmark, cp, copy_rate, request, number, dtype):
-    """These are too many and too large to check here. tests/gpu/test_layouts.py checks smaller draws."""
+    """These are too many and too large to check here. tests/gpu/test_random_models.py checks smaller draws."""
     model, shape, channels_last = draw_large([request.config.getoption("--seed"), number])
     order = (0, *range(2, len(shape)), 1) if channels_last else tuple(range(len(shape)))
     x = cp.random.default_rng(0).random([shape[axis] for axis in order], np.float32).astype(dtype)

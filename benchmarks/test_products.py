@@ -40,3 +40,19 @@ def test_repairs(benchmark, cp, width, share, contender):
     x = generator.random((4096, width), np.float32) + 1
     x[generator.random(x.shape) < share] *= 1e-9
     check_and_time(benchmark, cp, f"repairs_{width}_{share}", contender, model, x)
+
+
+@pytest.mark.parametrize("kind", ["ordinary", "timestamp", "decayed", "scaled features"])
+def test_awkward_weights(benchmark, cp, kind):
+    """None of these may need many repairs."""
+    generator, model = np.random.default_rng(0), Linear(4096, 4096)
+    x, weight = generator.standard_normal((4096, 4096), np.float32), model.weight.copy()
+    if kind == "timestamp":
+        x[:, 7], weight[:, 7] = 1.7e18, 0
+    elif kind == "decayed":
+        weight[generator.random(weight.shape) < 0.9] *= 1e-14
+    elif kind == "scaled features":
+        scales = np.float32(10 ** generator.uniform(-12, 12, 4096))
+        x, weight = x * scales, weight / scales
+    model.weight = weight
+    check_and_time(benchmark, cp, "awkward_weights", "rawfuse", model, cp.asarray(x))

@@ -83,7 +83,7 @@ struct Multiplier {
 
   // Rescales one row's complete sums, and returns the scale that packing it would have given.
   DEV RowScale finish(float (&sums)[SUMS], int half) const {
-    float unit = unit_of(largest[half]), per_unit = inverse_of_power(unit);
+    float unit = unit_of(largest[half]), per_unit = against_truncation(inverse_of_power(unit), largest[half]);
 #pragma unroll
     for (int i = 0; i < SUMS; ++i)
       if (i / 2 % 2 == half) sums[i] *= per_unit;

@@ -12,12 +12,10 @@ struct Guard {
 
   DEV int exponent(int half) const { return max(scaling_exponent(largest[half]), LEAST_EXPONENT); }
 
-  // What undoes a row's scaling. Runs of three to five steps also shrink sums by about 1e-7 on average, which would add
-  // up from layer to layer. So they grow by 2^-23, unless the row's largest value fits the split's 22 bits. Its sums
-  // may then be exact.
+  // What undoes a row's scaling. With SMALL_APART the sums are untruncated already.
   DEV float row_unit(int half) const {
-    bool shrunk = LOW_PARTS && !SMALL_APART && __float_as_uint(largest[half]) % 4;
-    return __uint_as_float(__float_as_uint(power_of_two(exponent(half))) + shrunk);
+    float unit = power_of_two(exponent(half));
+    return SMALL_APART ? unit : against_truncation(unit, largest[half]);
   }
 
   static DEV const float* factors(const Args& args) { return reinterpret_cast<const float*>(args.factors) + FIRST; }

@@ -175,6 +175,12 @@ class Layer(ABC):
             raise ValueError(f"{name} wants shape {shape}, got {out.shape}")
         if on_host(out) and not out.flags.writeable:
             raise ValueError(f"{name} wants a writeable array, got a read-only one")
+        if (
+            0 in out.strides
+            and out.size
+            and any(n > 1 and not step for n, step in zip(shape, out.strides, strict=True))
+        ):
+            raise ValueError(f"{name} wants a place for each value, got a broadcast array")
         if out.device != x.device:
             raise ValueError(f"{name} wants an array on {x.device}, got one on {out.device}")
 

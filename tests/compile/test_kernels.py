@@ -14,8 +14,8 @@ from rawfuse.plan.schedule.hopper import launched_like_product
 from rawfuse.runtime.layout import input_tensor
 from tests import models, networks, tilings
 from tests.compile.nvrtc import build
-from tests.drawing import draw_case
 from tests.functions import ACTIVATIONS, FUNCTIONS
+from tests.random_models import for_random_cases
 
 ARCHITECTURES = ["sm_75", "sm_80", "sm_90a", "sm_120"]
 
@@ -61,10 +61,13 @@ def test_model_in_another_dtype(number):
     assert_builds(plan(models.build(name)[0], models.source(name, dtype), typical_target(arch)).kernels, arch)
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_any_layer_on_any_view(seed):
-    model, x = draw_case(seed, np.asarray)
-    assert_builds(plan(model, input_tensor(model, x), typical_target("sm_90a")).kernels, "sm_90a")
+@pytest.mark.parametrize("seed", range(2))
+def test_random_models(seed):
+    def builds(case):
+        planned = case.plan(typical_target("sm_90a"))
+        assert_builds(planned.kernels, planned.target.arch)
+
+    for_random_cases(builds, 25, seed, shrink=False)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

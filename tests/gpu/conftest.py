@@ -1,15 +1,8 @@
-import dataclasses
-
 import pytest
 from filelock import FileLock
 
-from rawfuse.plan import typical_target
-from rawfuse.plan.schedule import product
 from rawfuse.runtime import gpu
-from tests import networks
-from tests.tilings import force
-
-_TILINGS = {"whole": "widest", "sliced": "widest, last wave sliced", "raw": "widest, raw"}
+from tests.gpu.helpers import take_path
 
 
 @pytest.fixture(autouse=True)
@@ -26,21 +19,8 @@ def cp(request):
 
 @pytest.fixture(params=["native", "cublas"])
 def path(request, cp, monkeypatch):
-    """Runs a test as planned for this GPU, then as for the oldest one: cuBLAS, and little shared memory.
-
-    A test can also ask for a split product that is "whole", "sliced" along K, or of "raw" input where it can be.
-    Only the native path streams a product of few rows or columns. The paths of tests/networks.py put all that they can
-    on one kind of network kernel, and "steps" nothing.
-    """
-    if request.param in networks.KINDS:
-        networks.force(monkeypatch, request.param)
-    if request.param in _TILINGS:
-        force(monkeypatch, _TILINGS[request.param])
-    if request.param == "cublas":
-        monkeypatch.setattr(product, "streaming", lambda *_: None)
-        sm_count = gpu.device_target(gpu.current_device()).sm_count
-        oldest = dataclasses.replace(typical_target("sm_75"), sm_count=sm_count)
-        monkeypatch.setattr(gpu, "device_target", lambda device: oldest)
+    """Runs a test as planned for this GPU, then as for the oldest one. It can also ask for any of tests/paths.py."""
+    take_path(monkeypatch, request.param)
 
 
 @pytest.fixture

@@ -1,29 +1,45 @@
 import numpy as np
 
+from rawfuse.runtime import gpu
 from rawfuse.runtime.gpu import require
+from tests import paths
 from tests.models import MODELS, memory_order
 
 # For each output, and for the norm of them all.
 TOLERANCES = {"float64": (1e-11, 1e-13), "float32": (1e-4, 2e-6), "float16": (1e-2, 1e-3), "bfloat16": (8e-2, 8e-3)}
 BOUNDS = {"float32": 1e-5, "tf32": 1.5e-3}  # on a product's outputs, as a share of Σ|x||w| + |b|
+_FENCE = 512  # bytes
 
 
 def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
+def take_path(monkeypatch, path):
+    target = paths.force(monkeypatch, path, gpu.device_target(gpu.current_device()))
+    monkeypatch.setattr(gpu, "device_target", lambda device: target)
+
+
 def run(model, x, precision="float32"):
-    """The kernels' result on the host. Whatever they leave unwritten, in the result or in scratch, is NaN."""
-    cp = require("cupy")
+    """The kernels' result on the host. Whatever they leave unwritten, in the result or in scratch, is NaN.
+
+    They must write nothing just outside either.
+    """
+    cp, blocks = require("cupy"), []
 
     def poisoned(nbytes):
-        memory = cp.get_default_memory_pool().malloc(nbytes)
-        memory.memset_async(0xFF, nbytes, cp.cuda.get_current_stream())
-        return memory
+        memory = cp.get_default_memory_pool().malloc(_FENCE + nbytes + _FENCE)
+        memory.memset_async(0xFF, _FENCE + nbytes + _FENCE, cp.cuda.get_current_stream())
+        blocks.append(cp.ndarray(_FENCE + nbytes + _FENCE, np.uint8, memory))
+        return memory + _FENCE
 
     x = cp.asarray(x)
     with cp.cuda.using_allocator(poisoned):
-        return model(x, precision=precision).get()
+        y = model(x, precision=precision)
+    for block in blocks:
+        assert block[:_FENCE].get().min() == block[-_FENCE:].get().min() == 0xFF, "a kernel wrote out of bounds"
+    blocks.clear()
+    return y.get()
 
 
 def relative_error(y, exact):

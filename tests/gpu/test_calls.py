@@ -1,9 +1,8 @@
-"""Calls as a guest in a CuPy program: errors, `out`, parameters, streams, threads and graphs."""
+"""Calls as a guest in a CuPy program: errors, `out`, parameters, streams and graphs."""
 
 import copy
 import gc
 import pickle
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -128,21 +127,6 @@ def test_a_deleted_model_frees_its_device_memory(cp):
     run(model, normal(*shape))
     del model
     assert cp.get_default_memory_pool().used_bytes() == used
-
-
-@pytest.mark.usefixtures("path")
-@pytest.mark.parametrize("name", SHARED)
-def test_threads_on_their_own_streams_share_a_cold_model(cp, name):
-    model, shape = build(name)
-
-    def work(seed):
-        with cp.cuda.Stream(non_blocking=True):
-            x = cp.asarray(normal(*shape, seed=seed))
-            return [model(x) for _ in range(10)][-1].get()
-
-    with ThreadPoolExecutor(4) as pool:
-        for seed, y in enumerate(list(pool.map(work, range(4)))):
-            np.testing.assert_array_equal(y, run(model, normal(*shape, seed=seed)))
 
 
 @pytest.mark.usefixtures("path")

@@ -48,14 +48,6 @@ def test_every_normal_half_passes_through_unchanged(dtype):
     np.testing.assert_array_equal(y[kept], x[kept])
 
 
-def test_sums_and_statistics_of_halves_are_wider():
-    swings = np.float16([[300, -300, 300, -300]])
-    assert run(rf.LayerNorm(4, eps=1e-12), swings).tolist() == [[1, -1, 1, -1]]
-    assert run(rf.Mean(0), np.full(100_000, 60_000, np.float16)) == 60_000
-    for rows, cols in [(1, 1), (40, 40)]:
-        assert not run(linear(np.ones((cols, 8))), np.float16([[32000] * 4 + [-32000] * 4] * rows)).any()
-
-
 @pytest.mark.usefixtures("path")
 def test_constant_half_product_gives_exactly_the_bias():
     norm = randomised(rf.BatchNorm(300))

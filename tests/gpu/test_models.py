@@ -96,40 +96,11 @@ def test_activation_over_its_whole_range(layer):
         assert np.isclose(y, exact, rtol=tolerance, atol=floor, equal_nan=True).all()
 
 
-def random_model(generator):
-    """Any layers in any order, on a ragged shape."""
-
-    def draw(shape, depth):
-        layers = []
-        for _ in range(generator.integers(1, 6)):
-            choices = [rf.SiLU(), rf.GELU(), rf.Hardtanh(-2.0, 1.5), rf.Divide(1.7), rf.Dropout(0.1, seed=0)]
-            choices += [rf.LayerNorm(shape[-1], eps=1e-2), rf.Softmax(int(generator.integers(len(shape))))]
-            choices.append(rf.Bias(tuple(int(generator.choice([1, size])) for size in shape)))
-            choices += [rf.Linear(shape[-1], shape[-1] if depth else int(generator.integers(8, 300)))] * 3
-            if len(shape) > 1:
-                divisors = [count for count in range(1, shape[1] + 1) if shape[1] % count == 0]
-                groups = int(generator.choice([count for count in divisors if count == 1 or shape[1] >= 8 * count]))
-                choices += [rf.GroupNorm(groups, shape[1], eps=1e-2)] * 2
-                choices += [rf.BatchNorm(shape[1], eps=1e-2).train(shape[0] > 1 and generator.random() < 0.7)]
-                choices += [rf.Min(int(generator.integers(len(shape))), keepdims=depth > 0)]
-                choices += (
-                    []
-                    if depth or shape[-2] * shape[-1] > 2000
-                    else [rf.Flatten(len(shape) - 2), rf.AvgPool1d(min(2, shape[-1]))]
-                )
-            if depth < 2:
-                choices.append(rf.Residual(*draw(shape, depth + 1)))
-                choices.append(rf.Gated(*(rf.Sequential(*draw(shape, 2)[:2]) for _ in range(2))))
-            layers.append(choices[generator.integers(len(choices))])
-            shape = layers[-1].output_shape(shape)
-        return layers
-
-    shape = (int(generator.integers(8, 200)), *map(int, generator.integers(8, 70, generator.integers(1, 3))))
-    return randomised(rf.Sequential(*draw(shape, 0))), shape
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_any_order_of_layers(cp, seed):
-    model, shape = random_model(np.random.default_rng(seed))
-    report = rf.check(model, cp.asarray(normal(*shape)))
-    assert report, f"{model} on {shape}: {report}"
+@pytest.mark.parametrize("name", ["channels last", "groups, channels last", "batch, channels last"])
+def test_channels_last_stays_so_and_out_may_have_either_order(cp, name):
+    model, x = build(name)[0].eval(), input_for(name)
+    y = model(x)
+    assert y.strides == x.strides
+    for out in (cp.empty_like(x), cp.empty(x.shape, x.dtype)):
+        assert model(x, out=out) is out
+        assert (out == y).all()

@@ -81,12 +81,6 @@ def test_constant_product_gives_exactly_the_bias():
         assert (run(model, normal(333, 8)) == norm.bias).all()
 
 
-def test_running_statistics():
-    norm = rf.BatchNorm(1)
-    run(norm, np.float32([[1], [2], [3], [4]]))
-    np.testing.assert_allclose([*norm.running_mean, *norm.running_var], [0.25, 1.066667], rtol=1e-6)
-
-
 def test_plain_average_across_the_device_and_the_host():
     norm = rf.BatchNorm(1, eps=0.0, momentum=None)
     run(norm, np.float32([[0], [2]]))

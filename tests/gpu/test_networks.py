@@ -82,8 +82,8 @@ def test_wide_rows_pass_whole_through_identities_that_overwrite_them(path, width
     np.testing.assert_allclose(run(model, x), 2 * x[:, ::-1], rtol=1e-5)
 
 
-@both_kernels
-@pytest.mark.parametrize("width", [16, 32, 48, 64, 80, 96, 128, 256])
+@pytest.mark.parametrize("path", ["tall", "short", "steps", "whole", "raw"], indirect=True)
+@pytest.mark.parametrize("width", [16, 32, 48, 64, 80, 96, 128, 256, 512])
 @pytest.mark.parametrize("depth", [4, 8, 16])
 def test_error_down_a_deep_network_is_of_float32_size(cp, path, width, depth):
     """With no bias or norm, nothing makes up for what the tensor cores truncate."""

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import rawfuse as rf
+from tests import paths
 from tests.gpu.helpers import BOUNDS, normal, relative_error, run
 from tests.models import linear
 
@@ -36,7 +37,7 @@ def depth(request, path):
     return 244 if request.node.callspec.params["path"] == "tall" else 520
 
 
-@pytest.mark.parametrize("path", ["native", "whole", "sliced", "raw", "cublas", "tall", "short"], indirect=True)
+@pytest.mark.parametrize("path", paths.MAIN, indirect=True)
 @pytest.mark.usefixtures("path")
 class TestRanges:
     @pytest.mark.parametrize("spread", [3, 6, 15])
@@ -174,6 +175,13 @@ def test_small_terms_that_every_level_of_sums_rounds_away(path, depth):
         x[row:, :stretch] = 0.999 * 2.0**-25
     x[:, 0] = 1
     assert_within_bound(x, np.ones((2, depth)))
+
+
+def test_a_product_too_deep_for_the_levels_of_sums(needs_memory):
+    needs_memory(8)
+    depth = 2**23 + 4
+    x = np.full((17, depth), 0.7, np.float32)
+    np.testing.assert_allclose(run(linear(np.full((17, depth), 1 / depth, np.float32)), x), 0.7, rtol=BOUNDS["float32"])
 
 
 def test_cublas_ignores_cupys_tf32_switch():

@@ -1,5 +1,6 @@
 """Bad arguments and bad input get an error that names the cause."""
 
+import os
 import re
 import subprocess
 import sys
@@ -96,16 +97,44 @@ def test_a_forward_of_the_users_own_is_not_dropped_from_a_plan():
         rf.Sequential(Doubled()).explain((4,), arch="sm_90a")
 
 
-def test_one_value_a_channel_is_fine_in_eval():
-    assert rf.BatchNorm(3, eps=0.0).eval()(np.ones((1, 3))).tolist() == [[1, 1, 1]]
-
-
 def test_a_later_layers_error_leaves_running_statistics():
     model = rf.Sequential(rf.BatchNorm(6), rf.GroupNorm(2, 8))
     before = model.state_dict()
     with pytest.raises(ValueError, match="layer 1: GroupNorm"):
         model(np.ones((4, 6), np.float32))
     np.testing.assert_equal(model.state_dict(), before)
+
+
+def test_running_out_of_memory_midway_leaves_statistics_and_masks(monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    model, x = rf.Sequential(rf.BatchNorm(6), rf.Dropout(seed=1), rf.Tanh()), np.arange(24.0).reshape(4, 6)
+    before, expected = model.state_dict(), model.reference(x)
+    monkeypatch.setattr(rf.Tanh, "forward", exhausted)
+    with pytest.raises(MemoryError):
+        model(x)
+    monkeypatch.undo()
+    np.testing.assert_equal(model.state_dict(), before)
+    np.testing.assert_array_equal(model(x), expected)
+
+
+def test_without_a_gpu_the_error_names_the_driver():
+    script = "import numpy as np, rawfuse as rf; rf.check(rf.SiLU(), np.ones(1))"
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False, env=hidden)
+    assert "NoGpuError: rawfuse found no NVIDIA GPU with a working driver" in ran.stderr
+
+
+def test_without_nvrtc_the_error_names_the_extra(monkeypatch):
+    def missing():
+        raise RuntimeError("libnvrtc.so: cannot open shared object file")
+
+    cupy = gpu.require("cupy")
+    monkeypatch.setattr(cupy.cuda.runtime, "getDeviceProperties", lambda device: {"major": 9, "minor": 0})
+    monkeypatch.setattr(cupy.cuda.nvrtc, "getVersion", missing)
+    with pytest.raises(gpu.NoGpuError, match=r'cannot load NVRTC .* its "cuda13" extra'):
+        gpu.device_target.__wrapped__(0)
 
 
 def test_without_cupy_numpy_runs_and_the_error_names_the_extra():

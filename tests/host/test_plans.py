@@ -277,10 +277,19 @@ def test_a_thousand_batch_sizes_need_few_kernels(layer, rest, most):
     assert len({each for batch in batches for each in sources(layer, (batch, *rest))}) <= most
 
 
-def test_a_layers_name_never_reaches_the_source():
-    model = rf.Sequential({"*/ boom /*": Linear(4, 4), "boom\n": SiLU()})
-    assert "boom" in model.explain((2, 4), arch="sm_90a")
-    assert not any("boom" in source for source in sources(model, (2, 4)))
+@pytest.mark.parametrize("rows", [2, 10**6])
+def test_no_text_of_the_users_reaches_the_source(rows):
+    class Boom(float):
+        __repr__ = __str__ = __format__ = lambda *_: "boom"
+
+    class Count(int):
+        __repr__ = __str__ = __format__ = lambda *_: "boom"
+
+    layers = [Linear(Count(4), Count(4)), type("boom", (SiLU,), {})(), Divide(Boom(2)), GroupNorm(Count(2), 4, Boom(1))]
+    layers += [rf.Pointwise(lambda x: x * Boom(2) + x ** Count(2)), rf.Dropout(Boom(0.5)), rf.MaxPool1d(Count(2))]
+    model = rf.Sequential({f"*/ boom\n#error {at} /*": layer for at, layer in enumerate([*layers, Min(Count(0))])})
+    assert "boom" in model.explain((rows, 4), arch="sm_90a")
+    assert not any("boom" in source for source in sources(model, (Count(rows), Count(4))))
 
 
 def test_explain_names_the_path_and_gives_source_on_request(monkeypatch):

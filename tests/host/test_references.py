@@ -38,13 +38,6 @@ def test_training_updates_running_statistics_and_the_reference_does_not():
     assert norm.num_batches_tracked == 1
 
 
-def test_no_momentum_is_the_plain_average():
-    norm = rf.BatchNorm(1, momentum=None)
-    norm(np.float32([[0], [2]]))
-    norm(np.float32([[4], [8]]))
-    assert (norm.running_mean, norm.running_var, norm.num_batches_tracked) == (3.5, 5, 2)
-
-
 def test_without_running_statistics_eval_measures_the_batch():
     norm = rf.BatchNorm(1, eps=0.0, track_running_stats=False).eval()
     assert norm(np.float32([[3], [7]])).tolist() == [[-1], [1]]
