@@ -115,6 +115,13 @@ class Alone:
             run(average, np.float32(batch))
         assert (average.running_mean, average.running_var, average.num_batches_tracked) == (3.5, 5, 2)
 
+    def test_an_infinity_anywhere_makes_its_channels_statistics_nan(self, run):
+        norm = rf.BatchNorm(3)
+        run(norm, np.float32([[np.inf, 1, 1], [1, -np.inf, 3]]))
+        np.testing.assert_allclose(
+            [norm.running_mean, norm.running_var], [[np.nan, np.nan, 0.2], [np.nan, np.nan, 1.1]]
+        )
+
     def test_one_value_a_channel_is_refused_only_in_training(self, run):
         with pytest.raises(ValueError, match="more than one value a channel"):
             run(rf.BatchNorm(3), np.ones((1, 3), np.float32))

@@ -69,20 +69,18 @@ class View:
             size = size * max(shape[axis] * abs(self.steps[axis]), 1) + self.margin * (axis == self.order[-1])
         return strides, self.skew + size
 
-    def of(self, values, upload):
-        """`values`, or one of them along a broadcast axis, amid NaN in the array that `upload` makes."""
+    def of(self, values, xp):
+        """`values`, or one of them along a broadcast axis, amid NaN in an array of the library `xp`."""
         strides, size = self.strides(values.shape)
         first = self.skew - sum(min(step * (count - 1), 0) for step, count in zip(strides, values.shape, strict=True))
 
-        def within(memory):
+        def within(memory, library):
             in_bytes = tuple(step * memory.itemsize for step in strides)
-            if isinstance(memory, np.ndarray):
-                return np.ndarray(values.shape, memory.dtype, memory[first:].view(np.uint8), 0, in_bytes)
-            return type(memory)(values.shape, memory.dtype, memory[first:].data, in_bytes)
+            return library.lib.stride_tricks.as_strided(memory[first:], values.shape, in_bytes)
 
         memory = np.full(size, np.nan, values.dtype)
-        within(memory)[...] = values
-        return within(upload(memory))
+        within(memory, np)[...] = values
+        return within(xp.asarray(memory), xp)
 
 
 @dataclass(frozen=True)
@@ -96,11 +94,11 @@ class Case:
     precision: str
     path: str
 
-    def input(self, upload=np.asarray):
+    def input(self, xp=np):
         generator = np.random.default_rng(0)
         with np.errstate(over="ignore"):
             values = np.asarray(RANGES[self.values](generator.standard_normal(self.shape), generator), self.dtype)
-        return self.view.of(values, upload)
+        return self.view.of(values, xp)
 
     def plan(self, target):
         strides, element = tuple(self.view.strides(self.shape)[0]), Element[self.dtype.name]

@@ -51,7 +51,8 @@ class Case:
             _give_scratch_its_own_allocations(cp, monkeypatch)
             x = np.random.default_rng(0).standard_normal([shape[axis] for axis in order]).astype(self.dtype)
             x.flat[0] = x.flat[-1] = np.inf  # so that guards fail and repairs run
-            model(cp.asarray(x).transpose(np.argsort(order).tolist())).get()
+            # The result is not fetched, since initcheck misses most of what a bulk store writes.
+            model(cp.asarray(x).transpose(np.argsort(order).tolist())).device.synchronize()
 
 
 CASES = [

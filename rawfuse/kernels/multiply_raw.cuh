@@ -75,6 +75,7 @@ struct Multiplier {
       wgmma_commit();
       wgmma_await<0>();
 
+      __syncwarp();  // one lane speaks for all that read the stage
       stages.release(ring.at);
 #pragma unroll
       for (int i = 0; i < SUMS; ++i) sums[i] = fmaf(landed(run[i]), units[i / 2 % 2], sums[i]);
@@ -83,7 +84,8 @@ struct Multiplier {
 
   // Rescales one row's complete sums, and returns the scale that packing it would have given.
   DEV RowScale finish(float (&sums)[SUMS], int half) const {
-    float unit = unit_of(largest[half]), per_unit = against_truncation(inverse_of_power(unit), largest[half]);
+    float unit = unit_of(largest[half]);
+    float per_unit = against_truncation<TRUNCATED_QUARTERS>(inverse_of_power(unit), largest[half]);
 #pragma unroll
     for (int i = 0; i < SUMS; ++i)
       if (i / 2 % 2 == half) sums[i] *= per_unit;

@@ -22,6 +22,11 @@ struct Ports {
 #endif
   }
 
+  // A result may replace an operand, which lanes that have no value of their own also read.
+  static DEV void order_operands() {
+    if (OPERANDS_ON_CHIP) __syncwarp();
+  }
+
   DEV auto result_at(int r, int col) const {
 #if ON_CHIP
     return settled_on_chip(to + (r * RESULT_PITCH + col));

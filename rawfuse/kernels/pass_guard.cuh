@@ -12,10 +12,10 @@ struct Guard {
 
   DEV int exponent(int half) const { return max(scaling_exponent(largest[half]), LEAST_EXPONENT); }
 
-  // What undoes a row's scaling. With SMALL_APART the sums are untruncated already.
+  // What undoes a row's scaling. With SMALL_APART the sums are untruncated already; other runs are 48 to 80 long.
   DEV float row_unit(int half) const {
     float unit = power_of_two(exponent(half));
-    return SMALL_APART ? unit : against_truncation(unit, largest[half]);
+    return SMALL_APART ? unit : against_truncation<3>(unit, largest[half]);
   }
 
   static DEV const float* factors(const Args& args) { return reinterpret_cast<const float*>(args.factors) + FIRST; }

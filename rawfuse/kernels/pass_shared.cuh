@@ -108,6 +108,7 @@ DEV void run(const Args& args, Warp& warp) {
   int number = WARPS - 1 - uniform(thread / 32);  // the last warps are the least likely to have a row to do first
   Task task = {int(args.steps), int(thread % 32)};
   if (number < TASKS) task.start(args, number);
+  if (ABREAST > 1 && warp.products > 0) __syncthreads();  // the last product's repairs have read its input
   if (warp.strip.rows) publish_input(args, warp.strip, thread);
   __syncthreads();
   if (ABREAST > 1 && thread == 0) warp.landed().arrive_expecting(warp.cluster_rows * ABREAST * SHARE * 4);

@@ -12,6 +12,7 @@ struct Tile {
   int rows, cols;
 
   static DEV int start_of(int branch) { return 0; }
+  static DEV void order_operands() { Ports::order_operands(); }
   template <int V> DEV Vec<V> vector(int r, int c) const { return ports.read<V>(r, row + r, col + c); }
 };
 

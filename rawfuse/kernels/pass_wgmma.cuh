@@ -170,6 +170,7 @@ DEV void run(const Args& args, Warp& warp) {
       Vec<V> v = by_lane<V>([&](int lane) { return sums[i + lane]; });
       results[i / V] = after(v, args, share.row(i / 2 % 2), chunk.col(i));
     }
+    Ports::order_operands();
     auto places = share.ports.result_at(share.r(0), chunk.wanted_col(0));
 #pragma unroll
     for (int i = 0; i < SUMS; i += V) {
@@ -177,5 +178,6 @@ DEV void run(const Args& args, Warp& warp) {
       if ((ON_CHIP ? half < OWN_ROWS : share.has(half)) & chunk.is_inside(i) & chunk.is_new(i))
         store_whole<ON_CHIP>(places + (half * RESULT_PITCH + Chunk::first(i) + i % 2), results[i / V]);
     }
+    Ports::order_operands();
   }
 }

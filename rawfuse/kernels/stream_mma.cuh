@@ -41,14 +41,15 @@ struct Sums {
   }
 
   // Of the rows lane / 4 + 8 * i, at [step][i]. Tensor cores truncate as they accumulate, so the large terms go on by
-  // plain adds after each such run.
+  // plain adds after each such run, and for float32's accuracy after each step.
   template <int N, int V, class Few>
   DEV void multiply(const Vec<V> (&many)[N][2 * DOWN], const Vec<V, Few> (&few)[N][ACROSS]) {
     auto high = [](Parts parts) { return parts.high; };
     auto low = [](Parts parts) { return parts.low; };
+    auto plus = [](float a, float b) { return a + b; };
 #pragma unroll
     for (int down = 0; down < DOWN; ++down) {
-      Vec<4> run[ACROSS] = {};
+      Vec<4> run[ACROSS] = {}, later[ACROSS];
 #pragma unroll
       for (int k = 0; k < N * V; k += 2) {
         int step = k / V, lane = k % V;
@@ -58,11 +59,14 @@ struct Sums {
           auto b = by_lane<2>([&](int i) { return parts_of<ROUND_FEW>(few[step][across][lane + i]); });
           if (ROUND_MANY && LOW_PARTS) mma_tf32(small[down][across], each(low, a), each(high, b));
           if (ROUND_FEW && LOW_PARTS) mma_tf32(small[down][across], each(high, a), each(low, b));
-          mma_tf32(run[across], each(high, a), each(high, b));
+          bool apart = LOW_PARTS && V == 4 && step > 0;
+          if (lane == 0) later[across] = {};
+          mma_tf32(apart ? later[across] : run[across], each(high, a), each(high, b));
+          if (apart && lane + 2 == V) run[across] = each(plus, run[across], later[across]);
         }
       }
 #pragma unroll
-      for (int i = 0; i < 4 * ACROSS; ++i) sums[down][i / 4][i % 4] += run[i / 4][i % 4];
+      for (int across = 0; across < ACROSS; ++across) sums[down][across] = each(plus, sums[down][across], run[across]);
     }
   }
 

@@ -74,6 +74,7 @@ DEV void sweep(const Args& args, const Tile& tile, int thread, Await await_tile,
     for (int i = 0; i < VECTORS; ++i)
       held[i] = after_groups(each([&](Real x) { return normaliser.APPLY(x); }, held[i]), row, i);
 #endif
+    Tile::order_operands();
 #pragma unroll
     for (int i = 0; i < VECTORS; ++i)
       if (i < (Tile::SPARE_RESULT_ROWS && EVEN ? owned : count)) put(held[i], r, row, first, ahead(i));

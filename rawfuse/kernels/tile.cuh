@@ -26,6 +26,7 @@ struct Tile {
 
   DEV Real& operator()(int r, int c) const { return vector(r, c)[0]; }
 
+  static DEV void order_operands() {}
   static DEV int start_of(int branch) { return branch * BRANCH_COLS; }
   static DEV int branch(int c) { return BRANCHES > 1 && c >= BRANCH_COLS; }
 

@@ -67,6 +67,7 @@ class RunningNorm(ChannelNorm):
             centred, mean, variance = moments(x, self.axes(x.shape))
             if self.track_running_stats:
                 count = x.size // mean.size
+                mean = np.where(np.isnan(variance), np.nan, mean)  # wherever in the batch an infinity is
                 self._track(running_mean=mean, running_var=variance * count / (count - 1))
         else:
             centred, variance = x - self._lined_up("running_mean", x.shape), self._lined_up("running_var", x.shape)

@@ -48,6 +48,11 @@ class Form:
         return self.halves if self.depth > _SHALLOW_DEPTH and not self.raw_input else 1
 
     @property
+    def truncated_quarters(self) -> int:
+        """Of 2^-23: the share of its sum that a run of 64, 32 or 16 values loses on average."""
+        return 3 if self.run > 1 else 2 if self.depth > self.block_depth // 2 else 1
+
+    @property
     def stages_a_flush(self) -> int:
         """After which the error of one running sum could pass what is promised, or show in 16 bits."""
         if self.halves == 2:
@@ -60,6 +65,7 @@ class Form:
             "LOW_PARTS": self.halves == 2,
             "SCALED": self.scaled,
             "RAW_INPUT": self.raw_input,
+            "TRUNCATED_QUARTERS": self.truncated_quarters,
             "ROW_SCALE_BYTES": ROW_SCALE_BYTES,
         }
 

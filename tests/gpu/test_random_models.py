@@ -17,12 +17,13 @@ def pytest_generate_tests(metafunc):
 
 
 def assert_right(cp, case):
-    model, x, on_device = copy.deepcopy(case.model), case.input(), case.input(cp.asarray)
+    model, x, on_device = copy.deepcopy(case.model), case.input(), case.input(cp)
     with pytest.MonkeyPatch.context() as monkeypatch:
         take_path(monkeypatch, case.path)
         y = run(model, on_device, case.precision)
     assert (y.shape, y.dtype) == (model.output_shape(x.shape), model.output_dtype(x.dtype))
-    assert not mismatches(case.model, x, y, model, case.precision)
+    wrong = mismatches(case.model, x, y, model, case.precision)
+    assert not wrong, wrong
     assert on_device.get().tobytes() == x.tobytes()
 
 

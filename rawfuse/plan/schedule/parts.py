@@ -25,6 +25,8 @@ def part_for(
     """Adds its result, and its source, which it reads `vector` values at a time."""
     source, result = each.step.input.source, each.result
     constants, arguments = {**constants, "ON_CHIP": isinstance(result.buffer, OnChip)}, dict(arguments)
+    operands = (tensor for function in functions.values() for tensor in function.tensors())
+    constants["OPERANDS_ON_CHIP"] = any(isinstance(tensor.buffer, OnChip) for tensor in operands)
     if isinstance(result.buffer, OnChip):
         constants["RESULT_PITCH"], arguments["result"] = result.buffer.pitch, result.buffer.offset
     else:
