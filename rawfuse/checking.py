@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rawfuse.layers.arrays import DeviceArray, Dtype, Floats, on_device
+from rawfuse.layers.arrays import DeviceArray, Dtype, Floats, as_array, on_device
 from rawfuse.layers.base import Layer
 from rawfuse.layers.containers import Gated, Sequential
 from rawfuse.layers.sampling import choose_sample, in_order
@@ -47,17 +47,20 @@ class Report:
 
 
 def check(model: Layer, x: Any, *, precision: str = "float32") -> Report:
-    """Runs the kernels on `x`, a CuPy or NumPy array, and compares with the reference. Changes no state.
+    """Runs the kernels on `x`, wherever it is, and compares with the reference. Changes no state.
 
     An output matches if it is within the tolerance of (|reference| + typical), or is the same NaN or infinity.
     `typical` is the largest 90th percentile of |reference| along any axis through that output.
     An index matches if the value that it picks matches the best one.
     On a large input the kernels run whole, and the reference on a sample of the rows or channels.
     """
-    model.require_floats(x)
-    gpu.current_device()
-    x = x if on_device(x) else gpu.require("cupy").asarray(x)
+    with as_array(x) as array:
+        model.require_floats(array)
+        gpu.current_device()
+        return _check(model, array if on_device(array) else gpu.require("cupy").asarray(array), precision)
 
+
+def _check(model: Layer, x: DeviceArray, precision: str) -> Report:
     def check_part(part: Layer) -> Report:
         return compare(part, x, copy.deepcopy(part)(x, precision=precision), precision)
 

@@ -197,7 +197,7 @@ class _Drawing:
     def again(self, shape, nested):
         """A layer that the model has already."""
         layer = self.pick(*self.earlier) if self.earlier else None
-        return layer if layer and _result(layer, shape) == shape else None
+        return layer if layer is not None and _result(layer, shape) == shape else None
 
     def branch(self, shape, nested, width=None):
         """Their result differs from `shape` only by axes of one value, and in the last, which is then `width`."""
@@ -227,7 +227,7 @@ class _Drawing:
         layers = []
         for _ in range(count):
             layer = self.pick(*kinds)(shape, nested)
-            if layer and (result := _result(layer, shape)) is not None:
+            if layer is not None and (result := _result(layer, shape)) is not None:
                 layers.append(layer)
                 self.earlier.append(layer)
                 shape = result

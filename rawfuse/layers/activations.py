@@ -17,15 +17,16 @@ from rawfuse.layers.parameter import Parameter
 
 def _gated(x: Floats, gate: Floats) -> Floats:
     """x * gate, for a gate that closes faster than x falls."""
-    return np.asarray(np.where(x == -np.inf, -0.0, x * gate))
+    return np.where(x == -np.inf, -0.0, x * gate)
 
 
 def _sigmoid(x: Floats) -> Floats:
-    return np.asarray(1 / (1 + np.exp(-x)))
+    gate: Floats = 1 / (1 + np.exp(-x))
+    return gate
 
 
 def _hard_sigmoid(x: Floats) -> Floats:
-    return np.asarray(np.clip(x + 3, 0, 6) / 6)
+    return np.clip(x + 3, 0, 6) / 6
 
 
 class Identity(Elementwise):

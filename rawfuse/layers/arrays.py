@@ -1,6 +1,8 @@
 """Array types and tests that need no CuPy import."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +13,8 @@ Dtype: TypeAlias = np.dtype[Any]
 Floats: TypeAlias = NDArray[np.float64]
 DeviceArray: TypeAlias = Any  # cupy.ndarray, which has no type stubs
 
+_DLPACK_GPU_MEMORY = (2, 13)  # plain and managed
+
 
 def on_device(value: object) -> bool:
     """Whether `value` is a CuPy array. If nobody has imported CuPy, it is not."""
@@ -20,6 +24,26 @@ def on_device(value: object) -> bool:
 def on_host(value: object) -> bool:
     """Whether `value` is a NumPy array. A masked one does not count, since its mask would be lost."""
     return isinstance(value, np.ndarray) and not isinstance(value, np.ma.MaskedArray)
+
+
+def dlpack_device(value: Any) -> int | None:
+    """The GPU that `value` is on, if it says so by DLPack."""
+    kind, number = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (None, 0)
+    return int(number) if kind in _DLPACK_GPU_MEMORY else None
+
+
+@contextmanager
+def as_array(value: Any) -> Iterator[Any]:
+    """Another library's array as CuPy's or NumPy's, with no copy. Anything else is left as it is."""
+    if isinstance(value, np.ndarray) or on_device(value):
+        yield value
+    elif dlpack_device(value) is not None or hasattr(value, "__cuda_array_interface__"):
+        from rawfuse.runtime.gpu import require
+
+        with require("rawfuse.runtime.foreign").borrowed(value) as array:
+            yield array
+    else:
+        yield np.from_dlpack(value) if hasattr(value, "__dlpack__") else value
 
 
 def is_floating(dtype: Dtype) -> bool:

@@ -14,9 +14,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from rawfuse.checkpoints import FilePath
 from rawfuse.layers.arguments import allows_tf32
-from rawfuse.layers.arrays import Dtype, Floats, Shape, is_floating, on_device, on_host
+from rawfuse.layers.arrays import Dtype, Floats, Shape, as_array, is_floating, on_device, on_host
 from rawfuse.layers.limits import require_rank
+from rawfuse.layers.loading import Renames, successors
 from rawfuse.layers.parameter import Changes, Parameter, Statistic
 
 
@@ -110,11 +112,16 @@ class Layer(ABC):
     def __call__(self, x: Any, *, out: Any = None, precision: str = "float32") -> Any:
         """Runs the kernels on a CuPy array, on the current stream, or the reference on a NumPy array.
 
+        Any DLPack or __cuda_array_interface__ array counts as one of those, by where it is.
         With `precision="tf32"`, float32 products may round their operands to 11 bits.
         """
         tf32 = allows_tf32(precision)
         if on_device(x):
             return _run_on_device()(self, x, out, tf32)
+        with as_array(x) as array:
+            return _run_on_device()(self, array, out, tf32) if on_device(array) else self._run_on_host(array, out)
+
+    def _run_on_host(self, x: Any, out: Any) -> Any:
         shape = self.output_shape(self.require_floats(x))
         if out is None:
             out = np.empty_like(x, self.output_dtype(x.dtype), shape=shape, subok=False)
@@ -137,10 +144,10 @@ class Layer(ABC):
 
     def reference(self, x: Any) -> Floats:
         """The unfused result in float64 NumPy, or int64 for indices. Changes no state."""
-        self.output_shape(self.require_floats(x))
-        with np.errstate(all="ignore"):
-            values = np.array(x.get() if on_device(x) else x, np.float64)
-            return np.asarray(copy.deepcopy(self).evaluate(values, x.dtype))
+        with as_array(x) as array, np.errstate(all="ignore"):
+            self.output_shape(self.require_floats(array))
+            values = np.array(array.get() if on_device(array) else array, np.float64)
+            return np.asarray(copy.deepcopy(self).evaluate(values, array.dtype))
 
     def explain(self, x: Any, *, arch: str | None = None, source: bool = False, precision: str = "float32") -> str:
         """Which layers share which kernel for an array or a shape, and why each chain was cut.
@@ -149,7 +156,8 @@ class Layer(ABC):
         """
         from rawfuse.runtime.explain import explain
 
-        return explain(self, x, arch, source, allows_tf32(precision))
+        with as_array(x) as array:
+            return explain(self, array, arch, source, allows_tf32(precision))
 
     def output_dtype(self, dtype: Dtype) -> Dtype:
         return np.dtype(np.int64) if self.gives_indices else dtype
@@ -157,7 +165,7 @@ class Layer(ABC):
     def require_floats(self, x: Any) -> Shape:
         """The shape of `x`, if it is an array that the reference can take."""
         if not (on_host(x) or on_device(x)):
-            raise TypeError(f"{type(self).__name__} wants a CuPy or NumPy array, got {type(x).__name__}")
+            raise TypeError(f"{type(self).__name__} wants a CuPy, NumPy or DLPack array, got {type(x).__name__}")
         if not is_floating(x.dtype):
             raise TypeError(f"{type(self).__name__} wants a floating-point array, got {x.dtype}")
         require_rank(f"the input of {type(self).__name__}", x.ndim)
@@ -215,23 +223,18 @@ class Layer(ABC):
         """Every parameter and running statistic as a read-only NumPy array, under PyTorch's key."""
         return {key: layer.held[name].numpy() for key, (layer, name) in self._slots().items()}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Copies `state` in. Its keys and shapes must be the model's; otherwise nothing changes."""
-        if not isinstance(state, Mapping):
-            raise TypeError(f"load_state_dict wants a mapping from keys to arrays, got {type(state).__name__}")
+    def load_state_dict(
+        self, state: Mapping[str, Any] | FilePath, *, prefix: str = "", rename: Renames | None = None
+    ) -> None:
+        """Copies in a mapping, or a .safetensors or .npz file. Unless all keys and shapes fit, nothing changes.
+
+        Only keys that start with `prefix` count, and they lose it. `rename` then maps keys, or the modules that they
+        start with, to the model's, as in {"fc1": "0.2"}. Those mapped to None are left out.
+        """
         slots = self._slots()
-        problems = [f"{key} is missing" for key in slots if key not in state]
-        problems += [f"{key} is unexpected" for key in state if key not in slots]
-        loaded = []
-        for key, (layer, name) in slots.items():
-            if key in state:
-                try:
-                    loaded.append((layer, name, layer.held[name].successor(state[key], key)))
-                except (TypeError, ValueError) as error:
-                    problems.append(str(error))
-        if problems:
-            raise ValueError("\n  ".join([f"the state does not fit this {type(self).__name__}:", *problems]))
-        for layer, name, parameter in loaded:
+        held = {key: layer.held[name] for key, (layer, name) in slots.items()}
+        for key, parameter in successors(held, state, prefix, rename or {}, type(self).__name__).items():
+            layer, name = slots[key]
             layer.hold(name, parameter)
 
     def _slots(self) -> dict[str, tuple[Layer, str]]:
@@ -245,7 +248,7 @@ class Layer(ABC):
         vars(narrowed).update(settings, settings=self.settings | settings)
         for name, held in self.held.items():
             if held.shape:
-                narrowed.hold(name, type(held)(held.numpy().take(indices, axis)))
+                narrowed.hold(name, held.with_values(held.numpy().take(indices, axis)))
         return narrowed
 
 

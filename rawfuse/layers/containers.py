@@ -1,6 +1,9 @@
 """Layers made of layers."""
 
+import operator
 from collections.abc import Iterator, Mapping
+from textwrap import indent
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +11,8 @@ from numpy.typing import NDArray
 from rawfuse.layers.arrays import Dtype, Floats, Shape
 from rawfuse.layers.base import Layer, ShapeError, join
 from rawfuse.layers.limits import require_size
+
+_LONGEST_LINE = 88
 
 
 class Container(Layer):
@@ -36,11 +41,42 @@ class Container(Layer):
         """The children whose results are worked on further."""
         return list(self.children)
 
-    def _arguments(self) -> Iterator[str]:
-        if all(key == str(at) for at, key in enumerate(self.children)):
-            yield from map(repr, self.children.values())
+    def __len__(self) -> int:
+        return len(self._children)
+
+    def __iter__(self) -> Iterator[Layer]:
+        return iter(self._children.values())
+
+    @overload
+    def __getitem__(self, index: int | str) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Sequential": ...
+    def __getitem__(self, index: int | str | slice) -> Any:
+        """A child by position or by name. A slice of a Sequential shares its layers, under the same keys."""
+        if isinstance(index, str):
+            return self._children[index]
+        if not isinstance(index, slice):
+            if not -len(self) <= operator.index(index) < len(self):
+                raise IndexError(f"this {type(self).__name__} has {len(self)} layers, so none at {index}")
+            return list(self)[index]
+        if not isinstance(self, Sequential):
+            raise TypeError(f"only a Sequential can be sliced, not a {type(self).__name__}")
+        part = Sequential(dict(list(self._children.items())[index]))
+        part.training = self.training
+        return part
+
+    def __repr__(self) -> str:
+        """As the code that would build it. If that is long, each child has a line, with its key."""
+        name, children = type(self).__name__, [(key, repr(layer)) for key, layer in self._children.items()]
+        if all(key == str(at) for at, key in enumerate(self._children)):
+            start, end, items = f"{name}(", ")", [(text, f"  # {key}") for key, text in children]
         else:
-            yield repr(dict(self.children))
+            start, end, items = f"{name}({{", "})", [(f"{key!r}: {text}", "") for key, text in children]
+        if len(line := start + ", ".join(text for text, _ in items) + end) <= _LONGEST_LINE:
+            return line
+        lines = ((*f"{text},".partition("\n"), comment) for text, comment in items)
+        body = "\n".join(first + comment + newline + rest for first, newline, rest, comment in lines)
+        return f"{start}\n{indent(body, '    ')}\n{end}"
 
     def output_shape(self, shape: Shape) -> Shape:
         for key in self.children:
@@ -76,7 +112,7 @@ class Sequential(Container):
 
     @property
     def gives_indices(self) -> bool:
-        return bool(self._children) and next(reversed(self._children.values())).gives_indices
+        return len(self) > 0 and next(reversed(self._children.values())).gives_indices
 
 
 class Residual(Container):

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from rawfuse.layers.arguments import integer
 from rawfuse.layers.arrays import Dtype, Floats, Shape
 from rawfuse.layers.base import Layer, ShapeError, Slot
-from rawfuse.layers.parameter import Parameter
+from rawfuse.layers.parameter import Uniform
 
 _WEIGHTS_PER_CAST = 1 << 24  # the reference widens this many at a time, not the whole matrix
 
@@ -29,9 +29,9 @@ class Linear(Layer):
             bias=bool(bias),
         )
         bound = self.in_features**-0.5 if self.in_features else 0.0
-        self.hold("weight", _uniform((self.out_features, self.in_features), bound))
+        self.hold("weight", Uniform((self.out_features, self.in_features), bound))
         if bias:
-            self.hold("bias", _uniform((self.out_features,), bound))
+            self.hold("bias", Uniform((self.out_features,), bound))
 
     def output_shape(self, shape: Shape) -> Shape:
         if shape[-1:] != (self.in_features,):
@@ -48,11 +48,3 @@ class Linear(Layer):
 
     def narrow(self, shape: Shape, axis: int, indices: NDArray[np.intp]) -> tuple[Layer, int] | None:
         return None if axis == -1 else (self, axis)
-
-
-def _uniform(shape: Shape, bound: float) -> Parameter:
-    # NumPy's global generator has no float32 draw, so it only seeds one that has.
-    values = np.random.default_rng(np.random.randint(2**31, size=4)).random(shape, np.float32)
-    values -= 0.5
-    values *= 2 * bound
-    return Parameter(values)

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Hashable
+from contextlib import ExitStack
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rawfuse.layers.arrays import DeviceArray, Shape, is_floating, on_device
+from rawfuse.layers.arrays import DeviceArray, Shape, as_array, is_floating, on_device
 
 
 class Changes:
@@ -38,11 +40,23 @@ class Parameter:
     def float64(self) -> NDArray[np.float64]:
         return self.numpy().astype(np.float64)
 
-    def successor(self, value: Any, name: str) -> Self:
-        """A copy of `value` that can take this parameter's place. `name` is for errors."""
+    def successor(self, value: Any, name: str, copy: bool = True) -> "Parameter":
+        """`value`, to take this parameter's place. `name` is for errors."""
         if isinstance(value, np.ma.MaskedArray):
             raise TypeError(f"{name} wants a plain array, got a masked one")
-        array: Any = value if on_device(value) else np.asarray(value)
+        with ExitStack() as borrowing:
+            try:
+                array: Any = borrowing.enter_context(as_array(value))
+                array = array if on_device(array) else np.asarray(array)
+            except (BufferError, RuntimeError, ValueError) as error:
+                raise TypeError(f"{name} wants an array that NumPy or CuPy can read: {error}") from error
+            self._require_like(array, name)
+            array = array.copy(order="C") if copy or not array.flags.c_contiguous else array
+        if on_device(array):
+            array.device.synchronize()  # any stream may read it next
+        return self.with_values(array)
+
+    def _require_like(self, array: Any, name: str) -> None:
         if is_floating(self.dtype) and not is_floating(array.dtype):
             raise TypeError(f"{name} wants floating-point values, got {array.dtype}")
         if not is_floating(self.dtype) and array.dtype.kind not in "iu":
@@ -50,16 +64,31 @@ class Parameter:
         if array.shape != self.shape:
             hint = "; transpose it" if len(self.shape) == 2 and array.shape == self.shape[::-1] else ""
             raise ValueError(f"{name} wants shape {self.shape}, got {array.shape}{hint}")
-        copy = array.copy(order="C")
-        if on_device(copy):
-            copy.device.synchronize()  # any stream may read it next
-        return type(self)(copy)
 
-    def __reduce__(self) -> tuple[type[Self], tuple[NDArray[Any]]]:
-        return type(self), (self.numpy(),)
+    def with_values(self, array: NDArray[Any] | DeviceArray) -> "Parameter":
+        return Parameter(array)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self.with_values(values := self.numpy())), (values,)
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self
+
+
+class Uniform(Parameter):
+    """Float32 within `bound` of zero. It is drawn when first needed, since most are replaced before that."""
+
+    def __init__(self, shape: Shape, bound: float) -> None:
+        # NumPy's global generator has no float32 draw, so it only seeds one that has.
+        self._seed, self._bound = np.random.randint(2**31, size=4), bound
+        self.shape, self.dtype, self.copies = shape, np.dtype(np.float32), {}
+
+    @cached_property
+    def array(self) -> NDArray[np.float32]:
+        values = np.random.default_rng(self._seed).random(self.shape, np.float32)
+        values -= 0.5
+        values *= 2 * self._bound
+        return values
 
 
 class Statistic(Parameter):
@@ -67,6 +96,9 @@ class Statistic(Parameter):
 
     live: DeviceArray | None = None
     moves = 0  # after each, earlier copies may be stale
+
+    def with_values(self, array: NDArray[Any] | DeviceArray) -> Parameter:
+        return Statistic(array)
 
     def move_to(self, key: Hashable, array: DeviceArray) -> None:
         if array is not self.live:

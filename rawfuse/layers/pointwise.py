@@ -1,13 +1,13 @@
 """The user's own activation."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from rawfuse.layers.arrays import Floats
 from rawfuse.layers.elementwise import Elementwise
-from rawfuse.layers.tracing import NUMBERS, TRUTHS, trace
+from rawfuse.layers.tracing import NUMBERS, TRUTHS, Operation, Tracer, replay, trace
 
 _OPERATIONS_A_FORMULA = 8
 
@@ -32,6 +32,20 @@ class Pointwise(Elementwise):
             lines.append(f"[[maybe_unused]] Real v{number} = {(NUMBERS | TRUTHS)[operation.name].format(*operands)};")
         self.cuda = "\n      ".join(["", *lines, f"return v{len(self._operations)};"])
 
+    def as_data(self) -> dict[str, Any]:
+        """For JSON. An int among the operands is an earlier value's number, and a float is a constant."""
+        return {"name": self._name, "operations": [[each.name, *each.operands] for each in self._operations]}
+
+    @classmethod
+    def from_data(cls, name: str, operations: list[list[Any]]) -> Self:
+        """Traces them again, so that they pass the same checks as a function's."""
+
+        def function(x: Tracer) -> Any:
+            return replay([Operation(name, tuple(operands)) for name, *operands in operations], x)
+
+        function.__name__ = name
+        return cls(function)
+
     def _constant(self, value: float) -> str:
         self._constants[name := f"c{len(self._constants)}"] = value
         return name
@@ -43,6 +57,8 @@ class Pointwise(Elementwise):
         return self._constants
 
     def forward(self, x: Floats) -> Floats:
+        if isinstance(x, Tracer):
+            return replay(self._operations, x)
         values = [x]
         for operation in self._operations:
             operands = (values[each] if isinstance(each, int) else each for each in operation.operands)

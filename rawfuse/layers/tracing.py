@@ -1,6 +1,6 @@
 """Records what a function of NumPy ufuncs does to its argument, as a list of operations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NoReturn, TypeAlias
@@ -82,6 +82,15 @@ def trace(function: Callable[[Any], Any]) -> tuple[Operation, ...]:
     return tuple(operations)
 
 
+def replay(operations: Sequence[Operation], x: "Tracer") -> Any:
+    """Records what `trace` gave once more, on another input."""
+    values: list[Any] = [x]
+    for each in operations:
+        operands = [values[operand] if isinstance(operand, int) else operand for operand in each.operands]
+        values.append(operands[0] if each.name == "positive" else x.record(each.name, *operands))
+    return values[-1]
+
+
 def _refuse(operation: str, hint: str = "") -> NoReturn:
     raise TypeError(f"Pointwise does not support {operation}{hint and f'; {hint}'}")
 
@@ -100,6 +109,8 @@ class Tracer(NDArrayOperatorsMixin):
             name = _OF_TRUTHS.get(name, name)
         if name not in NUMBERS and name not in TRUTHS:
             _refuse(f"numpy.{name}")
+        if len(operands) != getattr(getattr(np, name), "nin", 3):
+            _refuse(f"numpy.{name} of {len(operands)} operands")
         if len(self._operations) > MOST_OPERATIONS:
             raise ValueError(f"a Pointwise function may have at most {MOST_OPERATIONS} operations")
         self._operations.append(Operation(name, tuple(map(self._operand, operands))))

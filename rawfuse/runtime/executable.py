@@ -12,6 +12,7 @@ from rawfuse.plan.launches import Fill, Kernel, Launch
 from rawfuse.plan.memory import Address, Buffer, Port, Scratch
 from rawfuse.plan.program import Program
 from rawfuse.runtime.bound import ADDRESSES_KEPT, SCRATCH, ZERO, Bases, Bound, BoundFill, BoundGemm, BoundKernel
+from rawfuse.runtime.profiling import in_ranges
 from rawfuse.runtime.replay import Replay
 
 # A graph has no way to say that it is gone, so what a capture touched stays for the life of the process.
@@ -28,9 +29,12 @@ def keep_if_capturing(stream: Any, *things: object) -> bool:
 class Executable:
     """Build and call it with its device current. `stored` has the buffers that outlive a call."""
 
-    def __init__(self, program: Program, stored: Mapping[Buffer, DeviceArray]) -> None:
+    def __init__(
+        self, program: Program, stored: Mapping[Buffer, DeviceArray], names: Sequence[tuple[str, int]] = ()
+    ) -> None:
         self._offsets, self._stored, self._scratch_bytes = program.offsets, stored, program.scratch_bytes
         launches = [self._bind(launch) for launch in program.launches]
+        launches = list(in_ranges(launches, names)) if names else launches  # and then there are no graphs to hide them
         self._one_by_one, self._grouped = _preparing(launches), _preparing(list(_in_replays(launches)))
 
     def __call__(self, x: DeviceArray, out: DeviceArray) -> None:

@@ -17,6 +17,7 @@ from rawfuse.runtime.copies import device_copy
 from rawfuse.runtime.executable import Executable, keep_if_capturing
 from rawfuse.runtime.layout import Output, input_tensor
 from rawfuse.runtime.placement import pair_order
+from rawfuse.runtime.profiling import step_names
 
 _MOST_CALLS_KEPT = 256  # for each model
 
@@ -94,5 +95,5 @@ class Calls:
         tables = {buffer: pair_order(device) for buffer in buffers if isinstance(buffer, PairOrder)}
         self._in_use.copies.update({(buffer, device): array for buffer, array in stored.items()})
         statistics = [each.parameter for each in stored if isinstance(each.parameter, Statistic)]
-        executable = Executable(planned.program, dict([*stored.items(), *tables.items()]))
+        executable = Executable(planned.program, dict([*stored.items(), *tables.items()]), step_names(planned))
         return Call(Output(planned.output), executable, self._in_use, [(each, each.moves) for each in statistics])

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-ORDER = ["layers", "plan", "kernels", "runtime", "checking", "demo", "__init__", "__main__"]
+ORDER = ["checkpoints", "layers", "plan", "kernels", "runtime", "io", "checking", "demo", "__init__", "__main__"]
+LIBRARIES = {"checkpoints": ["ml_dtypes", "safetensors"], "runtime": ["cupy"], "io": ["google", "onnx", "safetensors"]}
 SOURCES = sorted(path.relative_to(ROOT) for path in ROOT.glob("rawfuse/**/*.py"))
 
 
@@ -24,9 +25,9 @@ def imports(path):
 def test_a_stage_imports_only_earlier_ones(path):
     stage = path.parts[1].removesuffix(".py")
     earlier = ORDER[: ORDER.index(stage) + 1]
-    if path == Path("rawfuse/layers/base.py"):
-        earlier.append("runtime")  # late, inside __call__ and explain
-    libraries = {*sys.stdlib_module_names, "numpy", *(["cupy"] if stage == "runtime" else [])}
+    if path in (Path("rawfuse/layers/base.py"), Path("rawfuse/layers/arrays.py")):
+        earlier.append("runtime")  # late, for device arrays and explain
+    libraries = {*sys.stdlib_module_names, "numpy", *LIBRARIES.get(stage, [])}
     for package, *inside in (name.split(".") for name in imports(path)):
         assert inside[0] in earlier if package == "rawfuse" else package in libraries
 
@@ -35,6 +36,6 @@ def test_the_tests_do_not_import_pytorch():
     assert not [name for path in ROOT.glob("tests/**/*.py") for name in imports(path) if name.startswith("torch")]
 
 
-def test_importing_rawfuse_does_not_import_cupy():
-    script = "import sys, rawfuse; print('cupy' in sys.modules)"
+def test_importing_rawfuse_imports_no_extra():
+    script = "import sys, rawfuse; print('cupy' in sys.modules or 'onnx' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

@@ -1,0 +1,50 @@
+"""Reads the arrays of a .safetensors or .npz file, one at a time. Neither format can hold code."""
+
+import os
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+from zipfile import BadZipFile
+
+import ml_dtypes  # noqa: F401  # teaches NumPy, and so safetensors, the name bfloat16
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+_PICKLES = {".pt", ".pth", ".bin", ".ckpt", ".pkl"}
+_INSTEAD_OF_A_PICKLE = (
+    ". PyTorch's own files can run code, so rawfuse does not read them; "
+    'save with safetensors.torch.save_file(model.state_dict(), "model.safetensors")'
+)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    keys: Sequence[str]
+    read: Callable[[str], NDArray[Any]]  # gives a new array
+    metadata: Mapping[str, str]
+
+
+@contextmanager
+def open_checkpoint(path: FilePath) -> Iterator[Checkpoint]:
+    path = Path(path)
+    with path.open("rb") as stream:  # for the system's own errors, which name the file
+        if path.suffix.lower() == ".npz" and stream.read(2) == b"PK":
+            try:
+                with np.lib.npyio.NpzFile(stream) as arrays:
+                    yield Checkpoint(arrays.files, arrays.__getitem__, {})
+            except (BadZipFile, EOFError, zlib.error) as error:
+                raise ValueError(f"{path} is not a whole .npz file: {error}") from error
+            return
+    try:
+        # A mapped file would count towards the process's memory, beside the arrays read from it.
+        with safe_open(path, "np", backend="pread") as tensors:
+            yield Checkpoint(tensors.keys(), tensors.get_tensor, tensors.metadata() or {})
+    except SafetensorError as error:
+        hint = _INSTEAD_OF_A_PICKLE if path.suffix.lower() in _PICKLES else ""
+        raise ValueError(f"{path} is not a whole .safetensors or .npz file ({error}){hint}") from error

@@ -1,0 +1,1 @@
+"""Whole models in files: rawfuse's own, and ONNX."""

@@ -1,0 +1,192 @@
+"""Operators that work value by value, on values and constants."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rawfuse import layers as rf
+from rawfuse.io.onnx import patterns
+from rawfuse.io.onnx.values import Link, Value, common_ancestor, layers_of
+from rawfuse.layers.elementwise import Elementwise, WithConstant
+from rawfuse.layers.norms import Norm
+
+Constant = NDArray[Any]
+
+_NAMED_ALIKE = "Abs Ceil Cos Cosh Equal Exp Floor Greater IsNaN Less Log Reciprocal Sign Sin Sinh Sqrt Tan"
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name.lower()) for name in _NAMED_ALIKE.split()},
+    **{f"A{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{name: getattr(np, f"logical_{name.lower()}") for name in ("And", "Or", "Xor", "Not")},
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": np.divide,
+    "Pow": np.power,
+    "Neg": np.negative,
+    "Round": np.rint,
+    "Min": np.minimum,
+    "Max": np.maximum,
+    "GreaterOrEqual": np.greater_equal,
+    "LessOrEqual": np.less_equal,
+    "Where": np.where,
+}
+
+
+def as_written(constant: Constant) -> float:
+    """For float32, the shortest decimal that rounds to it, such as 0.1."""
+    return float(str(constant.flat[0]) if constant.dtype == np.float32 and constant.size == 1 else constant.item())
+
+
+def apply(operator: str, *operands: Value | Constant) -> Value:
+    """One of FUNCTIONS."""
+    values = [each for each in operands if isinstance(each, Value)]
+    constants = [each for each in operands if not isinstance(each, Value)]
+    if len(values) == len(constants) == 1 and (layered := _with_constant(operator, values[0], constants[0], operands)):
+        return layered
+    view = np.broadcast_shapes(*(each.view if isinstance(each, Value) else each.shape for each in operands))
+    if any(constant.size != 1 for constant in constants) or len(view) > max(len(value.view) for value in values):
+        raise ValueError("a constant that is an array can only be added, subtracted, multiplied or divided")
+    if len({(value.view, value.link.shape) for value in values}) > 1:
+        operands = tuple(each.settled() if isinstance(each, Value) else each for each in operands)
+    return Value(
+        _joined(operator, [each.link if isinstance(each, Value) else as_written(each) for each in operands]), view
+    )
+
+
+def _with_constant(operator: str, x: Value, c: Constant, operands: Sequence[object]) -> Value | None:
+    single, x_first = c.size == 1 and c.ndim <= len(x.view), operands[0] is x
+    match operator:
+        case "Add":
+            return _shifted(x, c)
+        case "Mul":
+            return scaled(x, c)
+        case "Sub":
+            return _shifted(x, -c) if x_first else _shifted(scaled(x, np.array(-1.0)), c)
+        case "Div" if x_first:
+            return x.then(rf.Divide(as_written(c)), 0) if single else scaled(x, 1 / c.astype(np.float64))
+        case "Div":
+            return scaled(apply("Reciprocal", x), c)
+        case "Min" | "Max" if single:
+            return x.then(rf.Clamp(max=as_written(c)) if operator == "Min" else rf.Clamp(min=as_written(c)), 0)
+        case "Pow" if single and x_first and as_written(c) in (0.5, -0.5, -1):
+            rooted = x if as_written(c) == -1 else apply("Sqrt", x)
+            return rooted if as_written(c) > 0 else apply("Reciprocal", rooted)
+    return None
+
+
+def scaled(x: Value, factors: Constant) -> Value:
+    return _affine(x, factors, "weight")
+
+
+def _shifted(x: Value, offsets: Constant) -> Value:
+    return _affine(x, offsets, "bias")
+
+
+def _affine(x: Value, c: Constant, name: str) -> Value:
+    """Times a "weight" or plus a "bias". That becomes a parameter of the layer before, where it has room for one."""
+    if c.ndim > len(x.view):
+        x = x.settled()
+    else:
+        c = c.reshape(c.shape[next((axis for axis, size in enumerate(c.shape) if size != 1), c.ndim) :])
+        if not c.ndim and c == (name == "weight"):
+            return x
+        x = x.settled(c.ndim)
+        if (layer := _with_parameter(x.link, name, c)) is not None:
+            return Value(x.link.instead(layer), x.view)
+    if c.ndim:
+        return x.then(holding((rf.Scale if name == "weight" else rf.Bias)(c.shape), **{name: c}), c.ndim)
+    if name == "weight" and isinstance(earlier := x.link.layer, rf.Multiply) and earlier.c * as_written(c) == 1:
+        assert x.link.parent
+        return Value(x.link.parent, x.view)
+    return x.then((rf.Multiply if name == "weight" else rf.Add)(as_written(c)), 0)
+
+
+def _with_parameter(link: Link, name: str, c: Constant) -> rf.Layer | None:
+    """The link's layer with `c` as its parameter, if that would have been neutral and so would any after it."""
+    layer = link.layer
+    if isinstance(layer, rf.Linear) and name == "bias":
+        shape, later, settings = (layer.out_features,), 0, {"bias": True}
+    elif isinstance(layer, rf.GroupNorm):
+        shape, later, settings = (layer.num_channels,), layer.later_axes(link.shape), {"affine": True}
+    elif isinstance(layer, rf.LayerNorm) or (isinstance(layer, rf.RMSNorm) and name == "weight"):
+        shape, later = layer.normalized_shape, 0  # type: ignore[assignment]
+        settings = {"elementwise_affine": True} | ({"bias": name == "bias"} if isinstance(layer, rf.LayerNorm) else {})
+    else:
+        return None
+    unshifted = layer.bias is None or not layer.bias.any()
+    unscaled = name == "bias" or layer.weight is None or (layer.weight == 1).all()
+    fits = c.shape == shape + (1,) * later or (not c.ndim and shape == (1,))
+    if not (unshifted and unscaled and fits):
+        return None
+    grown: Norm | rf.Linear = type(layer)(**layer.settings | settings)
+    if "weight" in layer.held:
+        grown.hold("weight", layer.held["weight"])
+    return holding(grown, **{name: c.reshape(shape)})
+
+
+def holding(layer: rf.Layer, **parameters: Constant | None) -> rf.Layer:
+    for name, values in parameters.items():
+        if values is not None:
+            setattr(layer, name, values)
+    return layer
+
+
+def _joined(operator: str, operands: list[Link | float]) -> Link:
+    """Each operand is a number, or comes from the same link by its own side."""
+    start = common_ancestor(*(each for each in operands if isinstance(each, Link)))
+    sides = [each.since(start) if isinstance(each, Link) else each for each in operands]
+    if recognised := patterns.recognise(operator, start, sides):
+        return recognised
+    pointwise = all(_is_formula(layer) for side in sides if isinstance(side, list) for layer in layers_of(side))
+    squares = (operator, sides) in (("Mul", [[], []]), ("Pow", [[], 2]))
+
+    def function(x: Any) -> Any:
+        return FUNCTIONS[operator](*(patterns.through(side, x) if isinstance(side, list) else side for side in sides))
+
+    function.__name__ = "square" if squares else operator.lower()
+    if len(sides) == 2 and isinstance(first := sides[0], list) and isinstance(second := sides[1], list):
+        exact_otherwise = squares or (operator == "Div" and pointwise)
+        if not exact_otherwise and (fork := _fork(operator, start, layers_of(first), layers_of(second))):
+            return fork
+    if not pointwise:
+        raise ValueError("of two branches with weights or reductions, layers give only the product or the quotient")
+    return start.then(rf.Pointwise(function), "Square" if squares else operator)
+
+
+def _fork(operator: str, start: Link, first: list[rf.Layer], second: list[rf.Layer]) -> Link | None:
+    negate = rf.Multiply(-1)
+    if operator in ("Mul", "Div"):
+        second = second + [rf.Pointwise(np.reciprocal)] * (operator == "Div")
+        return start.then(rf.Gated(*(side[0] if len(side) == 1 else rf.Sequential(*side) for side in (first, second))))
+    for skip, branch in ((first, second), (second, first)) if operator == "Add" else ():
+        if branch and len(skip) == 1 and isinstance(factor := skip[0], rf.Multiply) and 1e-6 < abs(factor.c) < 1e6:
+            return start.then(rf.Residual(*branch, rf.Divide(factor.c))).then(factor)
+    if operator not in ("Add", "Sub") or (first and second):
+        return None
+    if operator == "Add":
+        return start.then(rf.Residual(*first, *second))
+    difference = start.then(rf.Residual(*first, *second, negate), "Difference")
+    return difference.then(negate) if first else difference
+
+
+def _is_formula(layer: rf.Layer) -> bool:
+    """Whether it is one function of each value, with no parameters."""
+    parts = [each for _, each in layer.walk()]
+    return all(
+        isinstance(each, Elementwise | rf.Sequential | rf.Residual | rf.Gated) and not each.held for each in parts
+    )
+
+
+def side_by_side(values: Sequence[Value]) -> Value:
+    """Along the last axis, for single columns that are each a straight line of the same one, such as 1 - p and p."""
+    links = [value.settled().link for value in values]
+    start = common_ancestor(*links)
+    sides = [link.since(start) for link in links]
+    if start.shape[-1:] != (1,) or not all(
+        isinstance(each, WithConstant) for side in sides for each in layers_of(side)
+    ):
+        raise ValueError("layers can join only a binary classifier's 1 - p and p")
+    at_zero, at_one = np.transpose([patterns.through(side, np.array([0.0, 1.0])) for side in sides])
+    return _shifted(scaled(Value.of(start), at_one - at_zero), at_zero)
