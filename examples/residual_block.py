@@ -1,26 +1,27 @@
-"""Loads weights into a residual block and runs it: on the GPU if there is one, and on NumPy otherwise."""
+"""Loads a custom PyTorch module's weights into a residual block, runs it, and saves the whole model."""
 
-import cupy as cp
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import numpy as np
+from common import compare, xp
 
 import rawfuse as rf
 
-model = rf.Sequential(
-    {
-        "block": rf.Residual(rf.Linear(64, 256), rf.BatchNorm(256), rf.SiLU(), rf.Linear(256, 64)),
-        "norm": rf.GroupNorm(8, 64),
-    }
-)
-
-# The keys are PyTorch's, such as "block.0.weight". A trained model's arrays would go here.
+# What PyTorch would save for norm(x + fc2(relu(fc1(x)))). A path to a .safetensors file would do as well.
 generator = np.random.default_rng(0)
-model.load_state_dict(model.state_dict() | {"norm.weight": generator.uniform(0.5, 1.5, 64)})
+shapes = {"fc1.weight": (256, 64), "fc1.bias": 256, "fc2.weight": (64, 256), "fc2.bias": 64, "norm.weight": 64}
+state = {key: generator.standard_normal(shape, np.float32) / 8 for key, shape in shapes.items()}
+
+model = rf.Sequential(rf.Residual(rf.Linear(64, 256), rf.ReLU(), rf.Linear(256, 64)), rf.RMSNorm(64, eps=1e-6))
+model.load_state_dict(state, rename={"fc1": "0.0", "fc2": "0.2", "norm": "1"})
 model.eval()
 
 x = generator.standard_normal((512, 64), np.float32)
 print(model.explain(x, arch="sm_90a"))
-if cp.is_available():
-    x = cp.asarray(x)
-    print(rf.check(model, x))
-y = model(x)
-print(f"{type(y).__module__}: {x.shape} -> {y.shape}")
+with TemporaryDirectory() as folder:
+    rf.save(model, Path(folder, "block.safetensors"))
+    y = rf.load(Path(folder, "block.safetensors"))(xp.asarray(x))
+
+h = x + np.maximum(x @ state["fc1.weight"].T + state["fc1.bias"], 0) @ state["fc2.weight"].T + state["fc2.bias"]
+compare("plain NumPy", y, h / np.sqrt((h * h).mean(1, keepdims=True) + 1e-6) * state["norm.weight"], 1e-5)
