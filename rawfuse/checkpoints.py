@@ -5,7 +5,6 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeAlias
 from zipfile import BadZipFile
 
@@ -16,9 +15,9 @@ from safetensors import SafetensorError, safe_open
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
-_PICKLES = {".pt", ".pth", ".bin", ".ckpt", ".pkl"}
+_ZIP_STARTS = (b"PK\x03\x04", b"PK\x05\x06")
 _INSTEAD_OF_A_PICKLE = (
-    ". PyTorch's own files can run code, so rawfuse does not read them; "
+    "PyTorch's own files can run code, so rawfuse does not read them; "
     'save with safetensors.torch.save_file(model.state_dict(), "model.safetensors")'
 )
 
@@ -32,19 +31,19 @@ class Checkpoint:
 
 @contextmanager
 def open_checkpoint(path: FilePath) -> Iterator[Checkpoint]:
-    path = Path(path)
-    with path.open("rb") as stream:  # for the system's own errors, which name the file
-        if path.suffix.lower() == ".npz" and stream.read(2) == b"PK":
+    with open(path, "rb") as stream:  # for the system's own errors, which name the file
+        if stream.read(4) in _ZIP_STARTS:
             try:
                 with np.lib.npyio.NpzFile(stream) as arrays:
+                    if any(name.endswith("data.pkl") for name in arrays.files):
+                        raise ValueError(f"cannot load {path}: {_INSTEAD_OF_A_PICKLE}")
                     yield Checkpoint(arrays.files, arrays.__getitem__, {})
-            except (BadZipFile, EOFError, zlib.error) as error:
+            except (BadZipFile, EOFError, OSError, RuntimeError, zlib.error) as error:
                 raise ValueError(f"{path} is not a whole .npz file: {error}") from error
             return
     try:
         # A mapped file would count towards the process's memory, beside the arrays read from it.
-        with safe_open(path, "np", backend="pread") as tensors:
+        with safe_open(os.fspath(path), "np", backend="pread") as tensors:
             yield Checkpoint(tensors.keys(), tensors.get_tensor, tensors.metadata() or {})
     except SafetensorError as error:
-        hint = _INSTEAD_OF_A_PICKLE if path.suffix.lower() in _PICKLES else ""
-        raise ValueError(f"{path} is not a whole .safetensors or .npz file ({error}){hint}") from error
+        raise ValueError(f"{path} is not a whole .safetensors or .npz file: {error}") from error

@@ -39,6 +39,7 @@ FUNCTIONS = {
     "powers": lambda x: x**2 + x**3 + x**4 + abs(x) ** 0.5 + 2**x,
     "masks": lambda x: x * ((x > 0) & ~(x > 1) | (x < -2)) + ((x > 0) + (x > 1)),
     "chosen masks": lambda x: (np.where(x > 0, x > 1, x < -1) + (x > 2)) * 2.0 + ((x > 0) & True),
+    "counted masks": lambda x: (x > 0) * 1.0 + (x > 1) * 1.0,
     "where": lambda x: np.where(x > 0, x, np.float32(0.1) * x),
     "clip": lambda x: np.clip(x, -1, 2) + np.clip(x, a_min=None, a_max=1) + x.clip(min=0),
     "in place": in_place,

@@ -18,6 +18,7 @@ from rawfuse.layers.sampling import in_order
 _MOST_TRIALS = 40  # nearly always, a few explain every difference
 _MARGIN = 2  # over the furthest that any trial moved an output
 _ROUNDINGS = 4  # in one layer's arithmetic
+_REFERENCES_OWN = 16  # times that in float64, since NumPy adds one by one along most axes
 
 
 def _size_of_terms(layer, x, y, dtype):
@@ -53,9 +54,13 @@ class _Trial:
             return y
         self.disturb_statistics(layer, x)
         stored, real = ml_dtypes.finfo(dtype), np.finfo(np.float64 if dtype == np.float64 else np.float32)
-        share = _ROUNDINGS * float(real.eps) / 2
+        share = _ROUNDINGS * float(real.eps) / 2 * (_REFERENCES_OWN if dtype == np.float64 else 1)
         if self.tf32 and dtype == np.float32 and isinstance(layer, rf.Linear):
             share = 2.0**-12
+            # A rounded weight errs alike in every row, which shows in statistics.
+            y = y + np.tensordot(
+                np.nan_to_num(x, posinf=0, neginf=0), share * layer.weight * self.noise(layer.weight.shape), (-1, 1)
+            )
         terms = _size_of_terms(layer, x, y, dtype)
         rounding = share * terms + float(stored.eps) / 2 * np.abs(y) + float(max(stored.smallest_subnormal, real.tiny))
         # Any value may overflow where it is stored, and a sum may on its way.
@@ -67,7 +72,7 @@ class _Trial:
     def disturb_statistics(self, layer, x):
         if getattr(layer, "running_mean", None) is not None and layer.training and x.size:
             typical = np.nan_to_num(np.abs(x), posinf=0).mean()
-            for name, terms in [("running_mean", 1 + typical), ("running_var", 0)]:
+            for name, terms in [("running_mean", 1 + typical), ("running_var", 2.0**-100)]:  # subnormals may flush
                 value = getattr(layer, name)
                 moved = value + 2.0**-22 * np.nan_to_num(np.abs(value) + terms, posinf=0) * self.noise(value.shape)
                 setattr(layer, name, moved.astype(value.dtype))

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -29,6 +30,8 @@ def save(model: Layer, path: FilePath) -> None:
     target = Path(path).resolve()  # so that a link stays one
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot save to {path}, since there is no folder {target.parent}")
+    if target.exists() and not target.is_file():
+        raise FileExistsError(f"cannot save to {path}, which is a folder or a device")
     with TemporaryDirectory(prefix=".rawfuse-", dir=target.parent) as folder:
         whole, usual = Path(folder, "whole"), Path(folder, "usual")
         save_file(model.state_dict(), whole, metadata)
@@ -41,18 +44,21 @@ def save(model: Layer, path: FilePath) -> None:
 
 def load(path: FilePath) -> Layer:
     """The model that `save` wrote, in the mode that it had. Nothing in the file is run."""
-    with open_checkpoint(path) as checkpoint:
-        metadata = checkpoint.metadata
+    with open_checkpoint(path) as checkpoint:  # once, since a new save may replace it meanwhile
+        model = _layers_of(checkpoint.metadata, path)
+        model.load_state_dict(checkpoint)
+    return model
+
+
+def _layers_of(metadata: Mapping[str, str], path: FilePath) -> Layer:
     if (version := metadata.get("rawfuse_version")) is None:
         raise ValueError(f"{path} has weights but no layers, so rf.save did not write it; use load_state_dict")
     if version != str(VERSION):
         raise ValueError(f"{path} has format version {version}, and this rawfuse reads up to {VERSION}; upgrade it")
     try:
-        model = _built(json.loads(metadata["rawfuse_layers"]))
+        return _built(json.loads(metadata["rawfuse_layers"]))
     except (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(f"{path} has a damaged list of layers: {error!r}") from error
-    model.load_state_dict(path)
-    return model
 
 
 def _records(model: Layer) -> list[dict[str, Any]]:

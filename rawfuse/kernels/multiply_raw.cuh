@@ -85,7 +85,7 @@ struct Multiplier {
   // Rescales one row's complete sums, and returns the scale that packing it would have given.
   DEV RowScale finish(float (&sums)[SUMS], int half) const {
     float unit = unit_of(largest[half]);
-    float per_unit = against_truncation<TRUNCATED_QUARTERS>(inverse_of_power(unit), largest[half]);
+    float per_unit = against_truncation<TRUNCATED_EIGHTHS>(inverse_of_power(unit), largest[half]);
 #pragma unroll
     for (int i = 0; i < SUMS; ++i)
       if (i / 2 % 2 == half) sums[i] *= per_unit;

@@ -52,7 +52,7 @@ DEV void pack_row(const Args& args, Index wanted_row, int member) {
   largest = Members::reduce(largest, larger);
   int exponent = largest == 0 ? 0 : max(scaling_exponent(largest), -126);
   float scale = power_of_two(-exponent), loss = 0 * largest;
-  if (!WEIGHTS) scale = against_truncation<TRUNCATED_QUARTERS>(scale, largest);
+  if (!WEIGHTS) scale = against_truncation<TRUNCATED_EIGHTHS>(scale, largest);
   // If balancing flushed one of this thread's values, it may have flushed them all.
   if (smallest == 0) loss += ceil_div<Index>(padded, PACK_TEAM) * power_of_two(max(-126 - exponent, -33));
 

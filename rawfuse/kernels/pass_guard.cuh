@@ -15,7 +15,7 @@ struct Guard {
   // What undoes a row's scaling. With SMALL_APART the sums are untruncated already; other runs are 48 to 80 long.
   DEV float row_unit(int half) const {
     float unit = power_of_two(exponent(half));
-    return SMALL_APART ? unit : against_truncation<3>(unit, largest[half]);
+    return SMALL_APART ? unit : against_truncation<6>(unit, largest[half]);
   }
 
   static DEV const float* factors(const Args& args) { return reinterpret_cast<const float*>(args.factors) + FIRST; }

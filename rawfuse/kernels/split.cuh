@@ -32,11 +32,13 @@ DEV int scaling_exponent(float largest) { return exponent_field(largest) - 126 -
 DEV float power_of_two(int exponent) { return __int_as_float((127 + exponent) << 23); }
 DEV float inverse_of_power(float power) { return __int_as_float((254 << 23) - __float_as_int(power)); }
 
-// Tensor cores truncate, which on average shrinks a sum by some QUARTERS of 2^-23, and that would add up from layer to
-// layer. So in that share of the rows, a power of two that scales them grows by 2^-23. The last two bits of a row's
-// largest value choose, so that rows which fit the split's 22 bits, and whose sums may be exact, are left alone.
-template <int QUARTERS> DEV float against_truncation(float power, float largest) {
-  return __uint_as_float(__float_as_uint(power) + (LOW_PARTS && __float_as_uint(largest) % 4 >= 4 - QUARTERS));
+// Tensor cores truncate, which on average shrinks a sum by some EIGHTHS of 2^-23, and that would add up from layer to
+// layer. So in that share of the rows, a power of two that scales them grows by 2^-23. The last bits of a row's largest
+// value choose, backwards, so that rows which fit the split's 22 bits, and whose sums may be exact, are left alone.
+template <int EIGHTHS> DEV float against_truncation(float power, float largest) {
+  static_assert(EIGHTHS <= 6);
+  bool grows = LOW_PARTS && __brev(__float_as_uint(largest)) >= (8u - EIGHTHS) << 29;
+  return __uint_as_float(__float_as_uint(power) + grows);
 }
 
 // Rounds values to halves, and leaves in `v` what that lost.

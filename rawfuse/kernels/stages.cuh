@@ -27,8 +27,11 @@ struct Stages {
 
   // By a whole warp, once it has read a stage. Every block of the cluster copies into it.
   DEV void release(u32 at) {
-    if (ABREAST == 1 && elect_one()) drained[at].arrive();
-    if (ABREAST > 1 && threadIdx.x % 32 < ABREAST) drained[at].arrive_in(threadIdx.x % 32);
+    // racecheck follows the copy of the factors, but not an arrival that goes through the cluster.
+    constexpr bool LOCALLY = ABREAST == 1 || RAW_INPUT;
+    if (LOCALLY && elect_one()) drained[at].arrive();
+    if (ABREAST > 1 && threadIdx.x % 32 < ABREAST - LOCALLY)
+      drained[at].arrive_in(LOCALLY ? blockIdx.x % 2 ^ 1 : threadIdx.x % 32);
   }
 };
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -42,8 +43,12 @@ def as_array(value: Any) -> Iterator[Any]:
 
         with require("rawfuse.runtime.foreign").borrowed(value) as array:
             yield array
+    elif not hasattr(value, "__dlpack__"):
+        yield value
+    elif "bfloat16" in str(getattr(value, "dtype", "")):  # which NumPy's DLPack and PyTorch's __array__ both lack
+        yield np.asarray(value.float() if hasattr(value, "float") else value).astype(ml_dtypes.bfloat16)
     else:
-        yield np.from_dlpack(value) if hasattr(value, "__dlpack__") else value
+        yield np.from_dlpack(value)
 
 
 def is_floating(dtype: Dtype) -> bool:

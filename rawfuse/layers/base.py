@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rawfuse.checkpoints import FilePath
+from rawfuse.checkpoints import Checkpoint, FilePath
 from rawfuse.layers.arguments import allows_tf32
 from rawfuse.layers.arrays import Dtype, Floats, Shape, as_array, is_floating, on_device, on_host
 from rawfuse.layers.limits import require_rank
@@ -176,7 +176,7 @@ class Layer(ABC):
         name = f"out of {type(self).__name__}"
         if not (on_device(out) if on_device(x) else on_host(out)):
             library = "CuPy" if on_device(x) else "NumPy"
-            raise TypeError(f"{name} wants a {library} array like the input, got {type(out).__name__}")
+            raise TypeError(f"{name} wants a {library} array for this input, got {type(out).__name__}")
         if out.dtype != self.output_dtype(x.dtype):
             raise TypeError(f"{name} wants {self.output_dtype(x.dtype)}, got {out.dtype}")
         if out.shape != shape:
@@ -208,8 +208,9 @@ class Layer(ABC):
     def train(self, mode: bool = True) -> Self:
         if not isinstance(mode, bool):
             raise TypeError(f"train wants True or False, got {mode!r}")
-        for _, layer in self.walk():
-            layer.training = mode
+        with Changes.lock:
+            for _, layer in self.walk():
+                layer.training = mode
         return self
 
     def eval(self) -> Self:
@@ -224,7 +225,7 @@ class Layer(ABC):
         return {key: layer.held[name].numpy() for key, (layer, name) in self._slots().items()}
 
     def load_state_dict(
-        self, state: Mapping[str, Any] | FilePath, *, prefix: str = "", rename: Renames | None = None
+        self, state: Mapping[str, Any] | FilePath | Checkpoint, *, prefix: str = "", rename: Renames | None = None
     ) -> None:
         """Copies in a mapping, or a .safetensors or .npz file. Unless all keys and shapes fit, nothing changes.
 
@@ -232,10 +233,10 @@ class Layer(ABC):
         start with, to the model's, as in {"fc1": "0.2"}. Those mapped to None are left out.
         """
         slots = self._slots()
-        held = {key: layer.held[name] for key, (layer, name) in slots.items()}
-        for key, parameter in successors(held, state, prefix, rename or {}, type(self).__name__).items():
-            layer, name = slots[key]
-            layer.hold(name, parameter)
+        found = successors(slots, state, prefix, rename or {}, type(self).__name__)
+        with Changes.lock:
+            for (layer, name), parameter in found.items():
+                layer.hold(name, parameter)
 
     def _slots(self) -> dict[str, tuple[Layer, str]]:
         """What a checkpoint holds: everything but what has a private name."""

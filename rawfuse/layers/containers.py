@@ -44,6 +44,14 @@ class Container(Layer):
     def __len__(self) -> int:
         return len(self._children)
 
+    def __contains__(self, wanted: object) -> bool:
+        return wanted in (self._children if isinstance(wanted, str) else self._children.values())
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, Layer):
+            raise AttributeError(f"the layers of a {type(self).__name__} are fixed; build a new one to change {name}")
+        super().__setattr__(name, value)
+
     def __iter__(self) -> Iterator[Layer]:
         return iter(self._children.values())
 

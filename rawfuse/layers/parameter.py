@@ -1,6 +1,7 @@
 """The values that layers hold, wherever they live."""
 
 import math
+import threading
 from collections.abc import Hashable
 from contextlib import ExitStack
 from functools import cached_property
@@ -16,6 +17,7 @@ class Changes:
     """While `latest` is the same object, no layer has changed, so a warm call need not look at each of its own."""
 
     latest = object()
+    lock = threading.RLock()  # keeps a change to several layers apart from planning, which reads them one by one
 
     @classmethod
     def note(cls) -> None:
@@ -44,6 +46,7 @@ class Parameter:
         """`value`, to take this parameter's place. `name` is for errors."""
         if isinstance(value, np.ma.MaskedArray):
             raise TypeError(f"{name} wants a plain array, got a masked one")
+        value = value.detach() if getattr(value, "requires_grad", False) else value
         with ExitStack() as borrowing:
             try:
                 array: Any = borrowing.enter_context(as_array(value))
@@ -57,8 +60,8 @@ class Parameter:
         return self.with_values(array)
 
     def _require_like(self, array: Any, name: str) -> None:
-        if is_floating(self.dtype) and not is_floating(array.dtype):
-            raise TypeError(f"{name} wants floating-point values, got {array.dtype}")
+        if is_floating(self.dtype) and not (is_floating(array.dtype) and array.itemsize in (2, 4, 8)):
+            raise TypeError(f"{name} wants floating-point values of 16 to 64 bits, got {array.dtype}")
         if not is_floating(self.dtype) and array.dtype.kind not in "iu":
             raise TypeError(f"{name} wants an integer, got {array.dtype}")
         if array.shape != self.shape:
@@ -130,6 +133,5 @@ def _fetch(array: DeviceArray) -> NDArray[Any]:
 
 
 def _read_only(array: NDArray[Any]) -> NDArray[Any]:
-    # A view of a read-only base cannot be made writeable again.
-    array.flags.writeable = False
-    return array.view()
+    """A view that cannot be made writeable again, whoever owns the memory."""
+    return np.frombuffer(array.reshape(-1).view(np.uint8).data.toreadonly(), array.dtype).reshape(array.shape)

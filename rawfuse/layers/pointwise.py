@@ -58,7 +58,7 @@ class Pointwise(Elementwise):
 
     def forward(self, x: Floats) -> Floats:
         if isinstance(x, Tracer):
-            return replay(self._operations, x)
+            return x.record("positive", replay(self._operations, x))
         values = [x]
         for operation in self._operations:
             operands = (values[each] if isinstance(each, int) else each for each in operation.operands)

@@ -83,12 +83,17 @@ def trace(function: Callable[[Any], Any]) -> tuple[Operation, ...]:
 
 
 def replay(operations: Sequence[Operation], x: "Tracer") -> Any:
-    """Records what `trace` gave once more, on another input."""
+    """Records what `trace` gave once more, on another input. Returns what the function did."""
     values: list[Any] = [x]
-    for each in operations:
-        operands = [values[operand] if isinstance(operand, int) else operand for operand in each.operands]
-        values.append(operands[0] if each.name == "positive" else x.record(each.name, *operands))
-    return values[-1]
+
+    def operands_of(operation: Operation) -> list[Any]:
+        return [values[each] if isinstance(each, int) else each for each in operation.operands]
+
+    for operation in operations[:-1]:
+        values.append(x.record(operation.name, *operands_of(operation)))
+    if operations[-1].name != "positive":
+        _refuse("operations that do not end in a result")
+    return operands_of(operations[-1])[0]
 
 
 def _refuse(operation: str, hint: str = "") -> NoReturn:

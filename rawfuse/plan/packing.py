@@ -48,9 +48,9 @@ class Form:
         return self.halves if self.depth > _SHALLOW_DEPTH and not self.raw_input else 1
 
     @property
-    def truncated_quarters(self) -> int:
+    def truncated_eighths(self) -> int:
         """Of 2^-23: the share of its sum that a run of 64, 32 or 16 values loses on average."""
-        return 3 if self.run > 1 else 2 if self.depth > self.block_depth // 2 else 1
+        return 6 if self.run > 1 else 4 if self.depth > self.block_depth // 2 else 3
 
     @property
     def stages_a_flush(self) -> int:
@@ -65,7 +65,7 @@ class Form:
             "LOW_PARTS": self.halves == 2,
             "SCALED": self.scaled,
             "RAW_INPUT": self.raw_input,
-            "TRUNCATED_QUARTERS": self.truncated_quarters,
+            "TRUNCATED_EIGHTHS": self.truncated_eighths,
             "ROW_SCALE_BYTES": ROW_SCALE_BYTES,
         }
 

@@ -33,7 +33,7 @@ def run(model: Layer, x: DeviceArray, out: DeviceArray | None, tf32: bool) -> De
     output = call.output
     if out is not None:
         model.require_out(out, x, output.shape)
-        if output.matches(out) and not cp.may_share_memory(out, x):
+        if output.matches(out) and not call.reads(x, out):
             call.executable(x, out)
             return out
     result = output.laid_over(cp.ndarray(output.sizes_in_memory, output.dtype))

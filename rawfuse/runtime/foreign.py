@@ -1,7 +1,9 @@
 """Takes another library's device array without a copy, in the order of its stream."""
 
+import threading
+import time
+from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
@@ -9,32 +11,46 @@ from typing import Any
 import cupy as cp
 
 from rawfuse.layers.arrays import DeviceArray, dlpack_device
+from rawfuse.runtime.gpu import require
 
-_keeper = ThreadPoolExecutor(1, "rawfuse")  # its thread starts with the first foreign array
+_MOST_BYTES_KEPT = 1 << 30  # besides the last two arrays; a loop that runs ahead of the GPU would pile up more
+_SECONDS_BETWEEN_RELEASES = 0.02
 
 
 @contextmanager
 def borrowed(producer: Any) -> Iterator[DeviceArray]:
-    """A CuPy view for work on the current stream of its device. The producer cannot reuse it before that is done."""
-    theirs = None
-    if (device := dlpack_device(producer)) is not None:
-        with cp.cuda.Device(device):
-            array = cp.from_dlpack(producer)  # which has the producer make our stream wait
-    else:
-        # CuPy itself would honour the stream by blocking the host.
-        interface = dict(producer.__cuda_array_interface__)
-        theirs = interface.pop("stream", None)
-        array = cp.asarray(SimpleNamespace(__cuda_array_interface__=interface, owner=producer))
+    """A CuPy view for work on the current stream of its device. Its memory is not freed before that is done."""
+    array, theirs = _view(producer)
     with array.device:
+        if _is_capturing():  # a capture can wait for nothing outside it, and keeps the array itself
+            yield array
+            return
         ours = cp.cuda.get_current_stream()
         _order(theirs, ours.ptr)
         try:
             yield array
         finally:
             _order(ours.ptr, theirs)
-            if not (ours.ptr and ours.is_capturing()):  # a capture keeps the array itself
-                done = ours.record(cp.cuda.Event(block=True, disable_timing=True))
-                _keeper.submit(_keep_until, done, array)
+            _keeper.keep(array, ours.record(cp.cuda.Event(disable_timing=True)))
+
+
+def _view(producer: Any) -> tuple[DeviceArray, int | None]:
+    """With the stream that we must still wait for. By DLPack, the producer makes ours wait, unless told -1."""
+    if (device := dlpack_device(producer)) is None:
+        interface = dict(producer.__cuda_array_interface__)
+        theirs = interface.pop("stream", None)  # CuPy would block the host on it
+        return cp.asarray(SimpleNamespace(__cuda_array_interface__=interface, owner=producer)), theirs
+    with cp.cuda.Device(device):
+        unordered = SimpleNamespace(
+            __dlpack__=lambda **options: producer.__dlpack__(**options | {"stream": -1}),
+            __dlpack_device__=producer.__dlpack_device__,
+        )
+        return cp.from_dlpack(unordered if _is_capturing() else producer), None
+
+
+def _is_capturing() -> bool:
+    stream = cp.cuda.get_current_stream()
+    return bool(stream.ptr and stream.is_capturing())
 
 
 def _order(first: int | None, then: int | None) -> None:
@@ -45,6 +61,37 @@ def _order(first: int | None, then: int | None) -> None:
         cp.cuda.runtime.streamWaitEvent(then, event.ptr)
 
 
-def _keep_until(done: Any, array: DeviceArray) -> None:
-    with array.device:
-        done.synchronize()
+class _Keeper:
+    """Holds arrays until an event, since their owner's allocator knows nothing of our stream."""
+
+    def __init__(self) -> None:
+        self._kept: deque[tuple[DeviceArray, Any]] = deque()
+        self._bytes, self._changed = 0, threading.Condition()
+        threading.Thread(target=self._release_when_idle, name="rawfuse", daemon=True).start()
+
+    def keep(self, array: DeviceArray, done: Any) -> None:
+        with self._changed:
+            self._release()
+            self._kept.append((array, done))
+            self._bytes += array.nbytes
+            self._changed.notify()
+
+    def _release(self) -> None:
+        while self._kept and (self._kept[0][1].done or (len(self._kept) > 1 and self._bytes > _MOST_BYTES_KEPT)):
+            array, done = self._kept.popleft()
+            done.synchronize()
+            self._bytes -= array.nbytes
+
+    def _release_when_idle(self) -> None:
+        # Otherwise a query here would end a capture in another thread.
+        driver = require("cuda.bindings.driver")
+        driver.cuThreadExchangeStreamCaptureMode(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._kept)
+                self._kept[0][0].device.use()
+                self._release()
+            time.sleep(_SECONDS_BETWEEN_RELEASES)
+
+
+_keeper = _Keeper()

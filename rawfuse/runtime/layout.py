@@ -23,6 +23,11 @@ def input_tensor(layer: Layer, x: Any) -> Tensor:
     return Tensor(Port.INPUT, x.shape, strides, element, address % VECTOR_BYTES // element.size)
 
 
+def bytes_spanned(x: DeviceArray) -> range:
+    ends = [(size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
+    return range(sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends) + x.itemsize)
+
+
 class Output:
     """A dense array whose axes may lie in any order."""
 

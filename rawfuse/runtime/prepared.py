@@ -1,6 +1,5 @@
 """The calls that have been planned and compiled for a model, kept for as long as its parameters are."""
 
-import threading
 import weakref
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -9,19 +8,17 @@ import cupy as cp
 
 from rawfuse.layers.arrays import DeviceArray
 from rawfuse.layers.base import Layer
-from rawfuse.layers.parameter import Statistic
+from rawfuse.layers.parameter import Changes, Statistic
 from rawfuse.plan import plan
 from rawfuse.plan.memory import PairOrder, Stored
 from rawfuse.runtime import gpu
 from rawfuse.runtime.copies import device_copy
 from rawfuse.runtime.executable import Executable, keep_if_capturing
-from rawfuse.runtime.layout import Output, input_tensor
+from rawfuse.runtime.layout import Output, bytes_spanned, input_tensor
 from rawfuse.runtime.placement import pair_order
 from rawfuse.runtime.profiling import step_names
 
 _MOST_CALLS_KEPT = 256  # for each model
-
-_preparing = threading.Lock()  # for all models, since they may share parameters and kernels
 
 
 class _InUse:
@@ -44,6 +41,12 @@ class Call:
     executable: Executable
     in_use: _InUse
     statistics: list[tuple[Statistic, int]]  # each with its count of moves when the call was built
+    input_bytes: range  # from the input's address
+
+    def reads(self, x: DeviceArray, dense: DeviceArray) -> bool:
+        """Whether the two may overlap. CuPy would say no for any that came from another library."""
+        offset = dense.data.ptr - x.data.ptr
+        return bool(offset < self.input_bytes.stop and offset + dense.nbytes > self.input_bytes.start)
 
 
 class Calls:
@@ -62,7 +65,7 @@ class Calls:
         """The call for the model as it is now. The device of `x` must be current."""
         if call := self._valid(self._key(model, layout)):
             return call
-        with _preparing:
+        with Changes.lock:  # one for all models, since they may share parameters and kernels
             if call := self._valid(key := self._key(model, layout)):  # another thread was first
                 return call
             if self._revision != key[0]:
@@ -70,7 +73,8 @@ class Calls:
             call = self._prepare(model, x, tf32)
             if len(self.prepared) >= _MOST_CALLS_KEPT:
                 self._evict()
-            self.prepared[key] = call
+            if self._key(model, layout) == key:  # or another thread changed one layer meanwhile
+                self.prepared[key] = call
         return call
 
     def _key(self, model: Layer, layout: Hashable) -> tuple[int, tuple[bool, ...], Hashable]:
@@ -96,4 +100,5 @@ class Calls:
         self._in_use.copies.update({(buffer, device): array for buffer, array in stored.items()})
         statistics = [each.parameter for each in stored if isinstance(each.parameter, Statistic)]
         executable = Executable(planned.program, dict([*stored.items(), *tables.items()]), step_names(planned))
-        return Call(Output(planned.output), executable, self._in_use, [(each, each.moves) for each in statistics])
+        moves = [(each, each.moves) for each in statistics]
+        return Call(Output(planned.output), executable, self._in_use, moves, bytes_spanned(x))

@@ -202,6 +202,18 @@ def test_a_graph_outlives_every_cache_and_its_model(cp, path, monkeypatch):
         assert all((each == 7).all() for each in bystanders)
 
 
+def test_a_model_can_be_deleted_during_a_capture(cp):
+    model, other, x = rf.Add(1), rf.Linear(4, 4), cp.zeros(4, np.float32)
+    model(x), other(x).get()
+    with cp.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        y = model(x)
+        del other
+        gc.collect()
+        stream.end_capture().launch()
+        assert (y.get() == 1).all()
+
+
 def test_a_mode_set_on_an_inner_layer_shows_in_a_warm_call():
     model, x = rf.Sequential(rf.Sequential(drop := rf.Dropout(seed=1))), normal(9, 9)
     for training in (False, True, False):

@@ -98,17 +98,17 @@ def test_threads_with_changing_batch_sizes_evict_each_others_plans(cp, monkeypat
         np.testing.assert_array_equal(y.get(), serial[rows])
 
 
-def test_a_call_sees_a_weight_whole_while_another_thread_assigns(cp):
-    layer, x = models.linear(np.zeros((600, 512))), cp.ones((1000, 512), np.float32)
+def test_a_call_sees_all_of_a_state_or_none_while_another_thread_loads(cp):
+    model, x = rf.Sequential(models.linear(np.zeros((600, 512))), rf.Bias(600)), cp.ones((1000, 512), np.float32)
 
     def work(number):
         for value in range(1, 20) if number == 0 else ():
-            layer.weight = np.full((600, 512), value, np.float32)
-            assert (layer(x) == 512 * value).all()
-        return [layer(x) for _ in range(40)]
+            model.load_state_dict({"0.weight": np.full((600, 512), float(value)), "1.bias": np.full(600, float(value))})
+            assert (model(x) == 513 * value).all()
+        return [model(x) for _ in range(40)]
 
     for results in on_own_streams(cp, work):
-        assert all(y.min() == y.max() and y.max() % 512 == 0 for y in results)
+        assert all(y.min() == y.max() and y.max() % 513 == 0 for y in results)
 
 
 @pytest.mark.parametrize("batch_norm", [False, True], ids=["one kernel", "several kernels"])

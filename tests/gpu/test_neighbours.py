@@ -62,6 +62,28 @@ def test_a_foreign_array_is_kept_until_it_has_been_read(cp, producer):
 
 
 @producers
+def test_a_call_on_a_foreign_array_can_be_captured(cp, producer):
+    model, x = rf.Add(1), cp.zeros(1000, np.float32)
+    foreign = producer(x, cp.cuda.Stream(non_blocking=True))
+    with cp.cuda.Stream(non_blocking=True) as ours:
+        model(foreign)
+        ours.begin_capture(cp.cuda.runtime.streamCaptureModeGlobal)
+        y = model(foreign)
+        time.sleep(0.1)  # while the first call's array is let go
+        graph = ours.end_capture()
+        x.fill(2)
+        graph.launch()
+        assert (y.get() == 3).all()
+
+
+@producers
+def test_out_may_overlap_a_foreign_array(cp, producer):
+    memory = cp.arange(2**22 + 1024, dtype=np.float32)
+    rf.Add(0.5)(producer(memory[4:-1020], cp.cuda.get_current_stream()), out=memory[1024:])
+    assert (memory[1024:] == cp.arange(2**22) + 4.5).all()
+
+
+@producers
 def test_everything_that_takes_an_array_takes_a_foreign_one(cp, producer):
     layer, x = rf.Linear(8, 8), cp.asarray(normal(8, 8))
     foreign = producer(x, cp.cuda.get_current_stream())

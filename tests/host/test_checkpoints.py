@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -58,7 +59,8 @@ def test_the_same_sequential(tmp_path, form, saved_under, prefix):
     model = sequential()
     model.load_state_dict(state, prefix=prefix)
     np.testing.assert_allclose(model(RESULTS["x"]), RESULTS["sequential"], rtol=1e-5, atol=1e-6)
-    assert all(value.flags.c_contiguous and not value.flags.writeable for value in model.state_dict().values())
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        model[0].weight.flags.writeable = True
 
 
 def test_a_custom_module_in_bfloat16():
@@ -89,14 +91,26 @@ def test_every_problem_is_listed_under_the_files_keys():
         "0.2.weight (from layer.1.fc1.weight) wants shape (6, 9), got (9, 6); transpose it",
         "0.2.bias (from layer.1.fc1.bias) wants shape (6,), got (9,)",
     ]
-    assert problems(rf.Bias(1), {"bias": [1.0]}, prefix="net") == ["no key starts with 'net'", "bias is missing"]
+    assert problems(rf.Bias(1), {"bias": [1.0]}, prefix="net") == ["no key starts with 'net.'", "bias is missing"]
+    assert problems(rf.Bias(1), {"module.bias": [1.0]})[0] == "all its keys are there under prefix='module.'"
+
+
+def test_a_shared_layer_needs_one_value_under_any_of_its_keys():
+    model = Sequential(*[rf.Bias(1)] * 3)
+    model.load_state_dict({"1.bias": [2.0]})
+    assert model(np.zeros(1)) == 6
+    assert problems(model, {"0.bias": [1.0], "1.bias": [1.0], "2.bias": [3.0]}) == [
+        "2.bias differs from an earlier key's value, but the model uses one layer for both"
+    ]
 
 
 def test_nothing_is_unpickled(tmp_path):
     np.savez(path := tmp_path / "objects.npz", bias=np.array([None]))
     assert problems(rf.Bias(1), path)[0].startswith("bias cannot be read: Object arrays")
+    with zipfile.ZipFile(path := tmp_path / "model.pt", "w") as archive:
+        archive.writestr("model/data.pkl", b"")
     with pytest.raises(ValueError, match=r"rawfuse does not read them; save with safetensors\.torch"):
-        rf.Bias(1).load_state_dict(path.rename(tmp_path / "model.pt"))
+        rf.Bias(1).load_state_dict(path)
 
 
 def test_a_truncated_npz(tmp_path):

@@ -9,7 +9,12 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 ORDER = ["checkpoints", "layers", "plan", "kernels", "runtime", "io", "checking", "demo", "__init__", "__main__"]
-LIBRARIES = {"checkpoints": ["ml_dtypes", "safetensors"], "runtime": ["cupy"], "io": ["google", "onnx", "safetensors"]}
+LIBRARIES = {
+    "checkpoints": ["ml_dtypes", "safetensors"],
+    "layers": ["ml_dtypes"],
+    "runtime": ["cupy"],
+    "io": ["google", "onnx", "safetensors"],
+}
 SOURCES = sorted(path.relative_to(ROOT) for path in ROOT.glob("rawfuse/**/*.py"))
 
 

@@ -22,6 +22,21 @@ def test_a_host_array_by_dlpack_runs_on_the_host():
     assert model.bias.tolist() == [1, 2]
 
 
+def test_a_bfloat16_tensor_that_wants_gradients_can_be_a_weight():
+    class LikePyTorch(ByDlpack):
+        dtype, requires_grad = "torch.bfloat16", True
+
+        def detach(self):
+            return self
+
+        def float(self):
+            return self._array
+
+    layer = rf.Bias(2)
+    layer.bias = LikePyTorch(np.float32([1.5, -3]))
+    assert (layer.bias.dtype.name, layer.bias.tolist()) == ("bfloat16", [1.5, -3])
+
+
 def test_a_pickle_goes_on_where_the_model_was():
     model = every_layer.build()
     twin = pickle.loads(pickle.dumps(model))
@@ -50,6 +65,9 @@ def test_indexing_and_slicing_share_the_layers():
         [last, first],
     )
     np.testing.assert_array_equal(model[1:](model[:1](np.ones(2))), model(np.ones(2)))
+    assert ("act" in inner, first in model, first in inner) == (True, True, False)
+    with pytest.raises(AttributeError, match="layers of a Residual are fixed"):
+        inner.act = rf.ReLU()
     with pytest.raises(IndexError, match="has 3 layers, so none at -4"):
         model[-4]
     with pytest.raises(TypeError, match="only a Sequential can be sliced"):

@@ -119,6 +119,9 @@ def graph(body, shape="n, 4", outputs="float[] y", opset=18):
         "c = Constant<value_float = 1.702>()  a = Mul(x, c)  s = Sigmoid(a)  y = Mul(x, s)",
         "c = Constant<value_float = 0.5>()  a = Less(x, c)  b = Less(c, x)  k = Or(a, b)  y = Where(k, c, x)",
         "c = Constant<value_float = 0.0>()  a = Equal(x, c)  k = Not(a)  y = Cast<to = 1>(k)",
+        "c = Constant<value_float = 0.5>()  a = Less(c, x)  f = Cast<to = 1>(a)  y = Add(f, f)",
+        """c = Constant<value_float = 0.5>()  d = Neg(c)  a = Less(c, x)  b = Less(d, x)
+           f = Cast<to = 1>(a)  g = Cast<to = 1>(b)  y = Add(f, g)""",
         "t = Transpose(w)  y = Gemm<alpha = 0.5, beta = 2.0>(x, t, x)",
         "a = Constant<value_ints = [0]>()  m = ReduceMean(x, a)  y = Sub(x, m)",
         "s = Shape<start = 1>(x)  f = Cast<to = 1>(s)  y = Div(x, f)",

@@ -106,6 +106,8 @@ def test_wrong_arguments(path):
         rf.save(path, rf.ReLU())
     with pytest.raises(FileNotFoundError, match="there is no folder"):
         rf.save(rf.ReLU(), path / "deeper")
+    with pytest.raises(FileExistsError, match="is a folder or a device"):
+        rf.save(rf.ReLU(), path.parent)
     with pytest.raises(FileNotFoundError, match=r"model\.safetensors"):
         rf.load(path)
 
@@ -139,7 +141,9 @@ def test_a_newer_version(path):
 
 
 def pointwise(*operations):
-    return [{"kind": "Pointwise", "training": True, "function": {"name": "f", "operations": list(operations)}}]
+    return [
+        {"kind": "Pointwise", "training": True, "function": {"name": "f", "operations": [*operations, ["positive", 1]]}}
+    ]
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ def test_a_failed_load_lists_every_problem_and_changes_nothing():
         "3.bias is missing",
         "extra is unexpected",
         "0.weight wants shape (4, 3), got (3, 4); transpose it",
-        "2.bias wants floating-point values, got int8",
+        "2.bias wants floating-point values of 16 to 64 bits, got int8",
     ]
     np.testing.assert_equal(model.state_dict(), before)
 
