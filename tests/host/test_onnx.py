@@ -24,7 +24,7 @@ LAYERS = {
     "block": "Residual Linear GELU Linear LayerNorm Residual Gated Linear SiLU Linear Linear",
     "twins": "Linear LayerNorm Tanh LayerNorm LayerNorm",
     "norms": "Linear PReLU BatchNorm GroupNorm LayerNorm RMSNorm Linear",
-    "images": "GroupNorm InstanceNorm BatchNorm BatchNorm ReLU Mean Flatten Linear",
+    "images": "GroupNorm InstanceNorm BatchNorm BatchNorm ReLU Mean Linear",
     "reshapes": "Linear Flatten Linear MaxPool1d AvgPool1d Linear Flatten",
     "single": "Flatten Linear MaxPool1d GroupNorm",
     "glu": "Gated Linear Linear Sigmoid Softplus Pointwise",
@@ -122,6 +122,13 @@ def graph(body, shape="n, 4", outputs="float[] y", opset=18):
         "c = Constant<value_float = 0.5>()  a = Less(c, x)  f = Cast<to = 1>(a)  y = Add(f, f)",
         """c = Constant<value_float = 0.5>()  d = Neg(c)  a = Less(c, x)  b = Less(d, x)
            f = Cast<to = 1>(a)  g = Cast<to = 1>(b)  y = Add(f, g)""",
+        "s = Shape(x)  z = ConstantOfShape(s)  y = Max(x, z)",
+        "s = Shape(x)  v = ReduceMax<keepdims = 0>(w)  e = Expand(v, s)  y = Mul(x, e)",
+        "c = Constant<value_float = 2.0>()  h = MatMul(x, w)  d = Div(x, c)  y = Sub(d, h)",
+        "a = Constant<value_ints = [1]>()  r = ReduceL2<keepdims = 0>(x, a)  u = Unsqueeze(r, a)  y = Div(x, u)",
+        """a = Constant<value_ints = [1]>()  b = Constant<value_ints = [-1, -2]>()
+           u = Unsqueeze(x, a)  m = ReduceMean(u, b)  y = Squeeze(m, a)""",
+        "a = Constant<value_ints = [1]>()  b = Constant<value_ints = [99]>()  h = MatMul(x, w)  y = Slice(h, a, b, a)",
         "t = Transpose(w)  y = Gemm<alpha = 0.5, beta = 2.0>(x, t, x)",
         "a = Constant<value_ints = [0]>()  m = ReduceMean(x, a)  y = Sub(x, m)",
         "s = Shape<start = 1>(x)  f = Cast<to = 1>(s)  y = Div(x, f)",
@@ -134,6 +141,30 @@ def graph(body, shape="n, 4", outputs="float[] y", opset=18):
 def test_other_graphs(body):
     x = normal(7, 4)
     np.testing.assert_allclose(rf.from_onnx(graph(body))(x), runtime(graph(body))[0](x), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "h = MatMul(x, w)  s = Squeeze(h)  y = Softmax<axis = 0>(s)",
+        "a = Constant<value_ints = [0]>()  s = Squeeze(x, a)  h = MatMul(s, w)  y = ArgMax<keepdims = 0>(h)",
+        "a = Constant<value_ints = [0]>()  s = Squeeze(x, a)  m = ReduceMean(s)  d = Sub(s, m)  y = Unsqueeze(d, a)",
+        "a = Constant<value_ints = [-1]>()  s = Reshape(x, a)  h = MatMul(s, w)  y = LogSoftmax(h)",
+        "h = MatMul(x, w)  i = Constant<value_int = 0>()  c = Gather<axis = 1>(h, i)  y = Squeeze(c)",
+        "s = Squeeze(x)  e = Sigmoid(s)  m = Mul(x, e)  y = Softmax<axis = 1>(m)",
+    ],
+)
+def test_a_graph_for_one_sample_takes_many_one_by_one(body):
+    x, proto = normal(7, 4), graph(body, "1, 4", "int64[] y" if "ArgMax" in body else "float[] y")
+    theirs = runtime(proto)[0]
+    np.testing.assert_allclose(rf.from_onnx(proto)(x).ravel(), np.ravel([theirs(row[None]) for row in x]), 1e-5, 1e-6)
+
+
+def test_a_comparison_takes_its_constant_exactly():
+    proto = graph(
+        "c = Constant<value_float = -999.9>()  z = Constant<value_float = 0.0>()  e = Equal(x, c)  y = Where(e, z, x)"
+    )
+    assert rf.from_onnx(proto)(np.float32([[-999.9, 1, 2, 3]])).tolist() == [[0, 1, 2, 3]]
 
 
 def test_a_length_may_vary_too():

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from rawfuse import layers as rf
 from rawfuse.io.onnx import patterns
 from rawfuse.io.onnx.values import Link, Value, common_ancestor, layers_of
+from rawfuse.layers.arrays import Shape
 from rawfuse.layers.elementwise import Elementwise, WithConstant
 from rawfuse.layers.norms import Norm
 
@@ -42,6 +43,8 @@ def as_written(constant: Constant) -> float:
 def apply(operator: str, *operands: Value | Constant) -> Value:
     """One of FUNCTIONS."""
     values = [each for each in operands if isinstance(each, Value)]
+    own = np.broadcast_shapes(*(value.view for value in values))
+    operands = tuple(each if isinstance(each, Value) else _without_repeats(each, own, operator) for each in operands)
     constants = [each for each in operands if not isinstance(each, Value)]
     if len(values) == len(constants) == 1 and (layered := _with_constant(operator, values[0], constants[0], operands)):
         return layered
@@ -50,9 +53,18 @@ def apply(operator: str, *operands: Value | Constant) -> Value:
         raise ValueError("a constant that is an array can only be added, subtracted, multiplied or divided")
     if len({(value.view, value.link.shape) for value in values}) > 1:
         operands = tuple(each.settled() if isinstance(each, Value) else each for each in operands)
-    return Value(
-        _joined(operator, [each.link if isinstance(each, Value) else as_written(each) for each in operands]), view
-    )
+    link = _joined(operator, [each.link if isinstance(each, Value) else float(each.item()) for each in operands])
+    return Value(link, view, values[0].reshaped_by)
+
+
+def _without_repeats(c: Constant, view: Shape, operator: str) -> Constant:
+    """A constant that was spread to a value's shape, as by expand_as, has the exported batch size baked in."""
+    for axis in range(-min(c.ndim, len(view)), 0):
+        first = np.split(c, [1], axis)[0]
+        wanted = c.shape[axis] != view[axis] or not c.strides[axis] or operator not in ("Add", "Sub", "Mul", "Div")
+        if wanted and c.size and view[axis] > 1 and (not c.strides[axis] or (c == first).all()):
+            c = first
+    return c
 
 
 def _with_constant(operator: str, x: Value, c: Constant, operands: Sequence[object]) -> Value | None:
@@ -69,7 +81,7 @@ def _with_constant(operator: str, x: Value, c: Constant, operands: Sequence[obje
         case "Div":
             return scaled(apply("Reciprocal", x), c)
         case "Min" | "Max" if single:
-            return x.then(rf.Clamp(max=as_written(c)) if operator == "Min" else rf.Clamp(min=as_written(c)), 0)
+            return x.then(rf.Clamp(max=c.item()) if operator == "Min" else rf.Clamp(min=c.item()), 0)
         case "Pow" if single and x_first and as_written(c) in (0.5, -0.5, -1):
             rooted = x if as_written(c) == -1 else apply("Sqrt", x)
             return rooted if as_written(c) > 0 else apply("Reciprocal", rooted)
@@ -160,15 +172,24 @@ def _fork(operator: str, start: Link, first: list[rf.Layer], second: list[rf.Lay
     if operator in ("Mul", "Div"):
         second = second + [rf.Pointwise(np.reciprocal)] * (operator == "Div")
         return start.then(rf.Gated(*(side[0] if len(side) == 1 else rf.Sequential(*side) for side in (first, second))))
-    for skip, branch in ((first, second), (second, first)) if operator == "Add" else ():
-        if branch and len(skip) == 1 and isinstance(factor := skip[0], rf.Multiply) and 1e-6 < abs(factor.c) < 1e6:
-            return start.then(rf.Residual(*branch, rf.Divide(factor.c))).then(factor)
-    if operator not in ("Add", "Sub") or (first and second):
+    if operator not in ("Add", "Sub"):
         return None
+    if first and second:
+        return _scaled_skip(start, first, second + [negate] * (operator == "Sub"))
     if operator == "Add":
         return start.then(rf.Residual(*first, *second))
     difference = start.then(rf.Residual(*first, *second, negate), "Difference")
     return difference.then(negate) if first else difference
+
+
+def _scaled_skip(start: Link, first: list[rf.Layer], second: list[rf.Layer]) -> Link | None:
+    """c * x + f(x) is c * (x + f(x) / c)."""
+    for skip, branch in ((first, second), (second, first)):
+        if all(isinstance(layer, rf.Multiply | rf.Divide) for layer in skip):
+            factor = float(rf.Sequential(*skip).reference(np.ones(())))
+            if 1e-6 < abs(factor) < 1e6:
+                return start.then(rf.Residual(*branch, rf.Divide(factor))).then(rf.Multiply(factor))
+    return None
 
 
 def _is_formula(layer: rf.Layer) -> bool:

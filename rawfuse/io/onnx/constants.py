@@ -8,14 +8,14 @@ import onnx
 from numpy.typing import NDArray
 from onnx.reference import ReferenceEvaluator
 
-from rawfuse.io.onnx.arithmetic import FUNCTIONS, as_written
+from rawfuse.io.onnx.arithmetic import as_written
 from rawfuse.io.onnx.nodes import FromSizes, Node, Result
+from rawfuse.io.onnx.operators import OPERATORS
 
-# What exporters compute shapes and weights with. None of these loops or draws at random.
 _SELECTING = "Gather Slice Squeeze Unsqueeze Reshape Identity"
-_BUILDING = "Constant ConstantOfShape Shape Range Concat Split Transpose Expand Tile Flatten Cast CastLike"
-_COMPUTING = "Mod MatMul ReduceProd ReduceL2 Clip Sigmoid Softplus Tanh DequantizeLinear"
-FOLDED = {*FUNCTIONS, *_SELECTING.split(), *_BUILDING.split(), *_COMPUTING.split()}
+# Besides our own, what exporters compute shapes and weights with. None loops or draws at random.
+_OTHERS = "Constant ConstantOfShape Shape Range Transpose Tile CastLike Mod ReduceProd DequantizeLinear"
+FOLDED = {*OPERATORS, *_OTHERS.split()} - {"Dropout"}
 
 
 def initializers(graph: onnx.GraphProto) -> dict[str, Result]:
@@ -42,8 +42,20 @@ def marked(array: NDArray[Any], varying: NDArray[np.bool_]) -> Result:
     return FromSizes(array, varying) if varying.any() else array
 
 
+def _filling(node: Node, shape: FromSizes) -> FromSizes:
+    """As by zeros_like. Only its shape varies."""
+    fill = node.attributes.get("value")
+    values = np.zeros((), np.float32) if fill is None else onnx.numpy_helper.to_array(fill).reshape(())
+    values = node.constant(0) if node.operator == "Expand" else values
+    return FromSizes(
+        np.broadcast_to(values, np.broadcast_shapes(values.shape, shape.array.tolist())), np.zeros((), bool)
+    )
+
+
 def folded(node: Node, proto: onnx.NodeProto) -> Sequence[Result]:
     """The results of a node whose inputs are all constants."""
+    if node.operator in ("Expand", "ConstantOfShape") and isinstance(shape := node.inputs[-1], FromSizes):
+        return [_filling(node, shape)]
     feeds = {name: node.constant(at, may_vary=True) for at, name in enumerate(proto.input) if name}
     inputs, outputs = (
         [onnx.helper.make_empty_tensor_value_info(name) for name in names] for names in (feeds, proto.output)
@@ -53,7 +65,12 @@ def folded(node: Node, proto: onnx.NodeProto) -> Sequence[Result]:
     match [each for each in node.inputs if isinstance(each, FromSizes)]:
         case []:
             return arrays
-        case [first] if first is node.inputs[0] and node.operator in _SELECTING.split():
+        case some if node.operator == "Concat" and all(each.varying.any() for each in some):
+            parts = zip(proto.input, node.inputs, strict=True)
+            masks = {name: getattr(each, "varying", np.zeros(feeds[name].shape, bool)) for name, each in parts}
+            (varying,) = evaluator.run(None, masks)
+            return [marked(arrays[0], np.asarray(varying))]
+        case [first] if first.varying.any() and first is node.inputs[0] and node.operator in _SELECTING.split():
             (varying,) = evaluator.run(None, feeds | {proto.input[0]: first.varying})
             return [marked(arrays[0], np.asarray(varying))]
     return [marked(each, np.ones(each.shape, bool)) for each in arrays]

@@ -2,8 +2,9 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from os import PathLike, fspath
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import onnx
@@ -11,6 +12,8 @@ from google.protobuf.message import DecodeError
 from onnx.inliner import inline_local_functions
 
 from rawfuse.checkpoints import FilePath
+from rawfuse.io.onnx import shapes
+from rawfuse.io.onnx.arithmetic import FUNCTIONS
 from rawfuse.io.onnx.constants import FOLDED, attribute_value, folded, initializers, marked
 from rawfuse.io.onnx.nodes import Node, RefusalError, Result
 from rawfuse.io.onnx.operators import OPERATORS
@@ -20,6 +23,15 @@ from rawfuse.io.onnx.values import Link, Value, layers_of
 from rawfuse.layers import Sequential
 from rawfuse.layers.arrays import is_floating
 
+_Batch: TypeAlias = Literal["one by one", "any", "declared"]
+
+_BY_CHANNEL = {
+    "BatchNormalization",
+    "InstanceNormalization",
+    "GroupNormalization",
+    "GlobalAveragePool",
+    "GlobalMaxPool",
+}
 _OLDEST_OPSET = 7  # before it, operators broadcast in another way
 _TOLERANCES = {"float16": 1e-3, "bfloat16": 8e-3}  # of a function whose constants were rounded to that
 _LABELS = (onnx.TensorProto.INT64, onnx.TensorProto.INT32, onnx.TensorProto.STRING, onnx.TensorProto.BOOL)
@@ -41,14 +53,24 @@ def read(source: FilePath | onnx.ModelProto) -> onnx.ModelProto:
 @np.errstate(all="ignore")
 def convert(model: onnx.ModelProto) -> Sequential:
     model = inline_local_functions(model) if model.functions else model
-    # A graph that declares its batch size may really depend on it. It then keeps that size.
+    # A graph for one sample may drop the batch's axis, or merge it with the next.
     with suppress(RefusalError):
-        return _Walk(model, any_batch=True).model()
-    return _Walk(model, any_batch=False).model()
+        return _Walk(model, "one by one").model()
+    try:
+        return _Walk(model, "any").model()
+    except RefusalError as refusal:
+        # Weights may have the declared size of the first axis. The model must then refuse other sizes.
+        walk = _Walk(model, "declared")
+        found = walk.model()
+        try:
+            found.output_shape(walk.with_another_batch)
+        except ValueError:
+            return found
+        raise refusal from None
 
 
 class _Walk:
-    def __init__(self, model: onnx.ModelProto, any_batch: bool) -> None:
+    def __init__(self, model: onnx.ModelProto, batch: _Batch) -> None:
         graph = model.graph
         self._output = _only(
             "output", graph.output, [each for each in graph.output if each.type.tensor_type.elem_type not in _LABELS]
@@ -59,12 +81,15 @@ class _Walk:
         if (opset := self._opsets.get("", _OLDEST_OPSET)) < _OLDEST_OPSET:
             raise ValueError(f"the graph has opset {opset}, and from_onnx reads {_OLDEST_OPSET} and later")
         self._keeps_targets_apart = model.producer_name == "skl2onnx"
+        self._squeezes_ones = any(
+            node.op_type == "Squeeze" and len([*node.input, *node.attribute]) == 1 for node in graph.node
+        )
         self._earlier: dict[Hashable, Sequence[Result]] = {}
         self._makers: dict[str, str] = {}
-        self._start(source, (size for each in graph.initializer for size in each.dims), any_batch)
+        self._start(source, (size for each in graph.initializer for size in each.dims), batch)
         self._visit(graph)
 
-    def _start(self, source: onnx.ValueInfoProto, known_sizes: Iterable[int], any_batch: bool) -> None:
+    def _start(self, source: onnx.ValueInfoProto, known_sizes: Iterable[int], batch: _Batch) -> None:
         kind = source.type.tensor_type
         if not (kind.elem_type and is_floating(dtype := onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type))):
             raise ValueError(f"the graph's input {source.name!r} must be a floating-point tensor")
@@ -73,8 +98,9 @@ class _Walk:
         declared = [axis.dim_value if axis.HasField("dim_value") else -1 for axis in kind.shape.dim]
         self._sizes, self._tolerance = Sizes([*known_sizes, *declared]), _TOLERANCES.get(dtype.name, 1e-6)
         shape = [self._sizes.new(f"size {at}") if at and size < 0 else size for at, size in enumerate(declared)]
-        if shape and (shape[0] < 0 or (any_batch and shape[0] > 0)):
-            shape[0] = self._sizes.new_batch(max(shape[0], 0))
+        if shape and (shape[0] < 0 or (batch != "declared" and shape[0] > 0)):
+            shape[0] = self._sizes.new_batch(max(shape[0], 0), one_by_one=batch == "one by one" and shape[0] == 1)
+        self.with_another_batch = (*(size + 1 for size in shape[:1]), *shape[1:])
         self._results[source.name] = Value.of(Link(tuple(shape)))
 
     def model(self) -> Sequential:
@@ -85,6 +111,8 @@ class _Walk:
             raise RefusalError(f"cannot import {maker}: it does not depend on the graph's input")
         if self._output.type.tensor_type.elem_type == onnx.TensorProto.BOOL:
             raise RefusalError(f"cannot import {maker}: a model cannot give truth values")
+        if output.hides_batch and output.shown and not self._squeezes_ones:  # then one sample gives the graph's shape
+            output = replace(output, view=(output.view[0] * output.view[1], *output.view[2:]))
         # skl2onnx puts all of a regressor's targets in one column.
         if not (self._keeps_targets_apart and len(output.link.shape) == 2 and output.view[1:] == (1,)):
             try:
@@ -133,7 +161,7 @@ class _Walk:
             return self._evaluate(node, proto)
         except RefusalError as earlier:
             return [earlier] * len(proto.output)
-        except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
             refusal = next((each for each in inputs if isinstance(each, RefusalError)), None)
             reason = self._sizes.in_words(str(error) if isinstance(error, ValueError) else repr(error))
             return [refusal or RefusalError(f"cannot import {name}: {reason}")] * len(proto.output)
@@ -145,7 +173,7 @@ class _Walk:
             self._visit(branch)
             return [self._results[each.name] for each in branch.output]
         if node.operator == "Shape" and isinstance(x := node.input(0), Value):
-            shape = np.array(x.view[node.attributes.get("start") : node.attributes.get("end")], np.int64)
+            shape = np.array(x.shown[node.attributes.get("start") : node.attributes.get("end")], np.int64)
             return [marked(shape, np.array([self._sizes.varies(size) for size in shape.tolist()], bool))]
         if node.operator == "CastLike" and isinstance(node.input(1), Value):
             x = node.input(0)
@@ -157,9 +185,26 @@ class _Walk:
         found = OPERATORS[node.operator](node)
         values = [found] if isinstance(found, Value) else found
         for layer in layers_of([value.link for value in values]):
-            if any(map(self._sizes.varies, layer.settings.get("normalized_shape", ()))):
-                raise ValueError("the axes that it normalises must have fixed sizes")
-        return values
+            if any(self._sizes.varies(size) for held in layer.held.values() for size in held.shape) or any(
+                map(self._sizes.varies, layer.settings.get("normalized_shape", ()))
+            ):
+                raise ValueError("the axes that it works on must have fixed sizes")
+        return values if node.operator in shapes.OPERATORS else [_still_hiding(node, value) for value in values]
+
+
+def _still_hiding(node: Node, result: Value) -> Value:
+    """Where the batch's axis is hidden, only operators that count axes from the last are right."""
+    values = [each for each in node.inputs if isinstance(each, Value)]
+    if not any(value.hides_batch for value in values):
+        return result
+    by_channel = node.operator in _BY_CHANNEL or (node.operator == "PRelu" and node.constant(1).size > 1)
+    if by_channel or len({(len(value.view), value.view[:1]) for value in values}) > 1:
+        raise ValueError("it needs the batch's axis, which an earlier node dropped")
+    operands = map(node.operand, range(len(node.inputs))) if node.operator in {*FUNCTIONS, "Sum"} else values
+    broadcast_back = any(
+        not each.hides_batch if isinstance(each, Value) else each.ndim >= len(result.view) for each in operands
+    )
+    return replace(result, hides_batch=not broadcast_back)
 
 
 def _only(kind: str, found: Sequence[onnx.ValueInfoProto], wanted: Sequence[onnx.ValueInfoProto] = ()) -> Any:

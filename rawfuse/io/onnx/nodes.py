@@ -50,7 +50,8 @@ class Node:
 
     def operand(self, at: int) -> Value | NDArray[Any]:
         found = self.input(at)
-        return found if isinstance(found, Value) else self.constant(at)
+        only_its_shape_varies = isinstance(found, FromSizes) and not found.varying.any()
+        return found if isinstance(found, Value) else self.constant(at, only_its_shape_varies)
 
     def optional(self, at: int, may_vary: bool = False) -> NDArray[Any] | None:
         found = self.input(at)
@@ -70,5 +71,5 @@ class Node:
 
     def from_last(self, axes: Any) -> tuple[int, ...]:
         """Axes of `x` as negative numbers, in order."""
-        rank = len(self.x.view)
+        rank = len(self.x.shown)
         return tuple(sorted(axis - rank for axis in np.lib.array_utils.normalize_axis_tuple(axes, rank)))

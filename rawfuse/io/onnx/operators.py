@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from rawfuse import layers as rf
 from rawfuse.io.onnx import norms, shapes
-from rawfuse.io.onnx.arithmetic import FUNCTIONS, apply, as_written, holding, scaled, side_by_side
+from rawfuse.io.onnx.arithmetic import FUNCTIONS, apply, holding, scaled, side_by_side
 from rawfuse.io.onnx.nodes import Node
 from rawfuse.io.onnx.patterns import Erf
 from rawfuse.io.onnx.values import Value
@@ -48,7 +49,7 @@ def _swish(alpha: float) -> rf.Layer:
 
 def _clip(node: Node) -> Value:
     bounds = {"min": node.optional(1), "max": node.optional(2)}
-    low, high = (node.attributes.get(name) if bound is None else as_written(bound) for name, bound in bounds.items())
+    low, high = (node.attributes.get(name) if bound is None else bound.item() for name, bound in bounds.items())
     return node.x.then(rf.Clamp(low if low is None or high is None else min(low, high), high), 0)
 
 
@@ -85,17 +86,44 @@ def _gemm(node: Node) -> Value:
     return apply("Add", y, scaled(addend, np.array(beta)) if isinstance(addend, Value) else addend * beta)
 
 
+def _outputs(node: Node, axis: int, chosen: Any) -> Value:
+    """Some of the outputs of a Linear, as in a gated block whose two Linears were merged."""
+    x = node.x
+    indices = np.atleast_1d(np.arange(x.shown[axis])[chosen])
+    if x.shown[axis] == len(indices) == 1:
+        return x
+    link = x.settled(1).link
+    if not isinstance(whole := link.layer, rf.Linear) or node.from_last(axis) != (-1,):
+        raise ValueError("layers can take a part only of a Linear's outputs")
+    return Value(link.instead(whole.with_slices(0, indices, out_features=len(indices))), (*x.view[:-1], len(indices)))
+
+
 def _split(node: Node) -> list[Value]:
-    """Of a Linear's outputs, as in a gated block whose two Linears were merged."""
-    link = node.x.settled(1).link
-    if not isinstance(whole := link.layer, rf.Linear) or node.from_last(node.attributes.get("axis", 0)) != (-1,):
-        raise ValueError("layers can split only the outputs of a Linear")
-    counts = node.setting("split", 1, [-(-whole.out_features // node.output_count)] * node.output_count)
-    parts = [
-        np.arange(whole.out_features)[end - count : end] for count, end in zip(counts, np.cumsum(counts), strict=True)
-    ]
-    links = [link.instead(whole.with_slices(0, part, out_features=len(part))) for part in parts]
-    return [Value(each, node.x.view[:-1] + each.shape[-1:]) for each in links]
+    axis = node.attributes.get("axis", 0)
+    counts = node.setting("split", 1, [-(-node.x.shown[axis] // node.output_count)] * node.output_count)
+    return [_outputs(node, axis, slice(end - count, end)) for count, end in zip(counts, np.cumsum(counts), strict=True)]
+
+
+def _slice(node: Node) -> Value:
+    bounds = (
+        node.setting("starts", 1),
+        node.setting("ends", 2),
+        node.setting("steps", 4, [1]),
+        node.setting("axes", 3, [0]),
+    )
+    if any(len(each) != 1 for each in bounds):
+        raise ValueError("layers can take a part only of a Linear's outputs")
+    *positions, axis = (each[0] for each in bounds)
+    return _outputs(node, axis, slice(*positions))
+
+
+def _gather(node: Node) -> Value:
+    axis, chosen = node.attributes.get("axis", 0), node.constant(1)
+    if chosen.ndim > 1:
+        raise ValueError("its indices must be one number or a list")
+    y = _outputs(node, axis, chosen)
+    at = len(y.view) + node.from_last(axis)[0]
+    return y if chosen.ndim else Value(y.link, y.view[:at] + y.view[at + 1 :], node.name)
 
 
 def _concat(node: Node) -> Value:
@@ -109,12 +137,21 @@ def _along(x: Value, make: Callable[[Any], rf.Layer], axes: tuple[int, ...]) -> 
     return x.then(make(axes[0] if len(axes) == 1 else axes), -min(axes, default=0))
 
 
+def _reduced(x: Value, make: Callable[[Any], rf.Layer], axes: tuple[int, ...]) -> Value:
+    """Exporters add an axis for a pool of more axes. That need not be made, since one value reduces to itself."""
+    shown, real = ([at - len(shape) for at, size in enumerate(shape) if size != 1] for shape in (x.view, x.link.shape))
+    if len(x.view) <= len(x.link.shape) or [x.view[at] for at in shown] != [x.link.shape[at] for at in real]:
+        return _along(x, make, axes)
+    own = tuple(at for at, seen in zip(real, shown, strict=True) if seen in axes)
+    return Value(_along(Value.of(x.link), make, own).link, make(axes).output_shape(x.view), x.reshaped_by)
+
+
 def _reduction(kind: Callable[..., rf.Layer], before: str = "", after: str = "") -> Callable[[Node], Value]:
     def convert(node: Node) -> Value:
-        x, every = node.x, [] if node.attributes.get("noop_with_empty_axes") else range(len(node.x.view))
+        x, every = node.x, [] if node.attributes.get("noop_with_empty_axes") else range(len(node.x.shown))
         x = apply("Mul", x, x) if before == "Square" else apply(before, x) if before else x
         reducing = partial(kind, keepdims=bool(node.attributes.get("keepdims", 1)))
-        y = _along(x, reducing, node.from_last(node.setting("axes", 1) or every))
+        y = _reduced(x, reducing, node.from_last(node.setting("axes", 1) or every))
         return apply(after, y) if after else y
 
     return convert
@@ -146,9 +183,10 @@ def _pool(node: Node) -> Value:
     if keeps_rest and (length % size or node.sizes.varies(length)):
         raise ValueError("it keeps a last window that is not whole")
     y = node.x.then((rf.MaxPool1d if node.operator == "MaxPool" else rf.AvgPool1d)(size), 1)
-    if node.sizes.varies(length):
-        node.sizes.note(y.view[-1], "a pooled length")
-    return y
+    if not node.sizes.varies(length):
+        return y
+    pooled = node.sizes.new("a pooled length")
+    return Value(replace(y.link, shape=(*y.link.shape[:-1], pooled)), (*y.view[:-1], pooled), y.reshaped_by)
 
 
 def _cast(node: Node) -> Value:
@@ -188,6 +226,8 @@ OPERATORS: dict[str, Callable[[Node], Value | Sequence[Value]]] = {
     "MatMul": _matmul,
     "Gemm": _gemm,
     "Split": _split,
+    "Slice": _slice,
+    "Gather": _gather,
     "Concat": _concat,
     **{f"Reduce{name}": _reduction(getattr(rf, name)) for name in ("Min", "Max", "Sum", "Mean", "LogSumExp")},
     "ReduceL1": _reduction(rf.Sum, "Abs"),

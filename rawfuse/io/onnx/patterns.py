@@ -111,6 +111,8 @@ def _norm(operator: str, start: Link, first: list[Link], second: list[Link]) -> 
     if plain or _roles(divisor) not in (["Square", "Mean", "Add", *ending], ["Square", "Mean", *ending]):
         return None
     _, mean, after, *_ = layers_of(divisor)
+    if divisor[2].role == "Add" and not isinstance(after, rf.Add):
+        return None
     eps, axes = after.c if isinstance(after, rf.Add) else 0.0, integers("axis", mean.settings["axis"])
     if not mean.settings["keepdims"] or eps < 0 or not axes or axes != tuple(range(-len(axes), 0)):
         return None

@@ -16,19 +16,24 @@ class Sizes:
         primes = (n for n in count(_FIRST_PRIME) if all(n % factor for factor in range(2, math.isqrt(n) + 1)))
         self._unused = (prime for prime in primes if all(size % prime for size in taken))
         self._names: dict[int, str] = {}
-        self._batch, self._exported_batch = 0, 0
+        self._batch, self._exported_batch, self.one_by_one = 0, 0, False
 
     def new(self, name: str) -> int:
-        self.note(size := next(self._unused), name)
+        self._names[size := next(self._unused)] = name
         return size
 
-    def new_batch(self, exported: int) -> int:
-        """`exported` is the size that the graph declares, or 0."""
+    def new_batch(self, exported: int, one_by_one: bool) -> int:
+        """`exported` is the size that the graph declares, or 0. If it is 1, samples can be taken `one_by_one`."""
+        self.one_by_one = one_by_one
         self._batch, self._exported_batch = self.new("batch"), exported
         return self._batch
 
-    def note(self, size: int, name: str) -> None:
-        self._names[size] = name
+    def is_batch(self, size: int) -> bool:
+        return size == self._batch != 0
+
+    def stands_for(self, size: int, number: int) -> bool:
+        """Whether `number` is how the graph has that size baked in."""
+        return self.is_batch(size) and number == self._exported_batch
 
     def varies(self, size: int) -> bool:
         return size != 0 and any(size % each == 0 for each in self._names)
@@ -43,21 +48,23 @@ class Sizes:
 
         return re.sub(r"\b\d{4,}\b", named, text)
 
-    def reshaped(self, shape: Shape, target: Shape) -> Shape:
-        """`target` may have one -1, and the batch size of the export where it means any."""
+    def reshaped(self, shape: Shape, target: Shape) -> tuple[Shape, bool]:
+        """With whether it hides the batch. `target` may have one -1, and the exported batch size to mean any."""
         batch, total = self._batch, math.prod(shape)
         if not batch or not total or total % batch or any(size and size % batch == 0 for size in target):
-            return _resolved(total, target)
+            return _resolved(total, target), False
         exported = self._exported_batch or (0 if -1 in target else math.prod(target) // (total // batch))
         if not exported:
-            return _resolved(total, target)
-        result = list(_resolved(total // batch * exported, target)) or [1]
+            return _resolved(total, target), False
+        result = list(_resolved(total // batch * exported, target))
         outside = math.prod(shape[: next(axis for axis, size in enumerate(shape) if size % batch == 0)])
+        if self.one_by_one and outside == 1 and result[:1] != [1]:
+            return (batch, *result), True
         for axis, size in enumerate(result):
             before = math.prod(result[:axis])
             if outside % before == 0 and before * size % (outside * exported) == 0:
                 result[axis] = size // exported * batch
-                return tuple(result)
+                return tuple(result), False
         raise ValueError("it splits the batch")
 
 

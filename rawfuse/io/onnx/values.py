@@ -11,7 +11,8 @@ from typing import Self
 
 from rawfuse.layers import Flatten, Layer, Max
 from rawfuse.layers.arrays import Shape
-from rawfuse.layers.reductions import ArgReduction
+from rawfuse.layers.elementwise import Elementwise
+from rawfuse.layers.reductions import Reduction
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +59,13 @@ def common_ancestor(*links: Link) -> Link:
 @dataclass(frozen=True)
 class Value:
     link: Link
-    view: Shape  # its shape in the graph
+    view: Shape  # its shape in the graph, for any batch
     reshaped_by: str = "an earlier node"
+    hides_batch: bool = False  # whether a graph for one sample has dropped the first axis of `view`
+
+    @property
+    def shown(self) -> Shape:
+        return self.view[self.hides_batch :]
 
     @classmethod
     def of(cls, link: Link) -> Self:
@@ -89,14 +95,27 @@ def merged(link: Link, target: Shape) -> Link | None:
     """Reshapes to `target`, if that only merges axes."""
     if link.shape == target:
         return link
-    if isinstance(link.layer, ArgReduction):  # nothing may follow it
-        other = link.instead(type(link.layer)(link.layer.axis, not link.layer.keepdims))  # type: ignore[arg-type]
-        return other if other.shape == target else None
+    if (other := _with_other_keepdims(link)) and other.shape == target:
+        return other
     if not target:
         return link.then(Max(None))
     for start, end in _runs(link.shape, target):
         link = link.then(Flatten(start, end if end < len(link.shape) - 1 else -1))
     return link if link.shape == target else None
+
+
+def _with_other_keepdims(link: Link) -> Link | None:
+    """Of the last reduction, if only plain formulas have followed it."""
+    later = []
+    while link.parent and isinstance(link.layer, Elementwise) and not link.layer.held:
+        later.append((link.layer, link.role))
+        link = link.parent
+    if not isinstance(link.layer, Reduction):
+        return None
+    link = link.instead(type(link.layer)(link.layer.axis, not link.layer.keepdims))
+    for layer, role in reversed(later):
+        link = link.then(layer, role)
+    return link
 
 
 def _runs(shape: Shape, target: Shape) -> Iterator[tuple[int, int]]:
