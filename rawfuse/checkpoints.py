@@ -5,10 +5,10 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, TypeAlias
 from zipfile import BadZipFile
 
-import ml_dtypes  # noqa: F401  # teaches NumPy, and so safetensors, the name bfloat16
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
@@ -44,6 +44,8 @@ def open_checkpoint(path: FilePath) -> Iterator[Checkpoint]:
     try:
         # A mapped file would count towards the process's memory, beside the arrays read from it.
         with safe_open(os.fspath(path), "np", backend="pread") as tensors:
+            if any(tensors.get_slice(key).get_dtype() == "BF16" for key in tensors.keys()):  # noqa: SIM118
+                import_module("ml_dtypes")  # which teaches NumPy that type, but can take a second
             yield Checkpoint(tensors.keys(), tensors.get_tensor, tensors.metadata() or {})
     except SafetensorError as error:
         raise ValueError(f"{path} is not a whole .safetensors or .npz file: {error}") from error

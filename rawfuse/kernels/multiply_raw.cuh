@@ -75,7 +75,6 @@ struct Multiplier {
       wgmma_commit();
       wgmma_await<0>();
 
-      __syncwarp();  // one lane speaks for all that read the stage
       stages.release(ring.at);
 #pragma unroll
       for (int i = 0; i < SUMS; ++i) sums[i] = fmaf(landed(run[i]), units[i / 2 % 2], sums[i]);

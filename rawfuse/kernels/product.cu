@@ -184,7 +184,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) CLUSTERS product(const 
   Shared& shared = shared_memory[0];
   if (threadIdx.x == 0) {
     for (Barrier& filled : shared.stages.filled) filled.init(1);
-    for (Barrier& drained : shared.stages.drained) drained.init(ABREAST * MMA_THREADS / 32);
+    for (Barrier& drained : shared.stages.drained) drained.init(Stages::ARRIVALS_A_WARP * MMA_THREADS / 32);
     shared.tile_filled.init(MMA_THREADS), shared.tile_drained.init(TAIL_THREADS);
     publish_barriers();
     prefetch_map(args.input_map), prefetch_map(args.weight_map);

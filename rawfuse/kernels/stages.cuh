@@ -25,13 +25,13 @@ struct Stages {
     return Operand::at(stage[0].weight).skip(at, sizeof(Stage)).skip(quarter, 32);
   }
 
-  // By a whole warp, once it has read a stage. Every block of the cluster copies into it.
+  // By a whole warp, once it has read a stage. Every block of the cluster copies into it. One lane speaks for wgmma's
+  // reads, but each reads a RAW_INPUT for itself.
+  static constexpr int ARRIVALS_A_WARP = ABREAST + 31 * RAW_INPUT;
   DEV void release(u32 at) {
-    // racecheck follows the copy of the factors, but not an arrival that goes through the cluster.
-    constexpr bool LOCALLY = ABREAST == 1 || RAW_INPUT;
-    if (LOCALLY && elect_one()) drained[at].arrive();
-    if (ABREAST > 1 && threadIdx.x % 32 < ABREAST - LOCALLY)
-      drained[at].arrive_in(LOCALLY ? blockIdx.x % 2 ^ 1 : threadIdx.x % 32);
+    if (RAW_INPUT || (ABREAST == 1 && elect_one())) drained[at].arrive();
+    if (ABREAST > 1 && threadIdx.x % 32 < ABREAST - RAW_INPUT)
+      drained[at].arrive_in(RAW_INPUT ? blockIdx.x % 2 ^ 1 : threadIdx.x % 32);
   }
 };
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -27,10 +26,10 @@ def on_host(value: object) -> bool:
     return isinstance(value, np.ndarray) and not isinstance(value, np.ma.MaskedArray)
 
 
-def dlpack_device(value: Any) -> int | None:
-    """The GPU that `value` is on, if it says so by DLPack."""
-    kind, number = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (None, 0)
-    return int(number) if kind in _DLPACK_GPU_MEMORY else None
+def _dlpack_device(value: Any) -> tuple[int, int] | None:
+    """The kind of memory and the GPU that `value` is on, if it says so by DLPack."""
+    kind, number = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (0, 0)
+    return (kind, number) if kind in _DLPACK_GPU_MEMORY else None
 
 
 @contextmanager
@@ -38,15 +37,17 @@ def as_array(value: Any) -> Iterator[Any]:
     """Another library's array as CuPy's or NumPy's, with no copy. Anything else is left as it is."""
     if isinstance(value, np.ndarray) or on_device(value):
         yield value
-    elif dlpack_device(value) is not None or hasattr(value, "__cuda_array_interface__"):
+    elif (device := _dlpack_device(value)) is not None or hasattr(value, "__cuda_array_interface__"):
         from rawfuse.runtime.gpu import require
 
-        with require("rawfuse.runtime.foreign").borrowed(value) as array:
+        with require("rawfuse.runtime.foreign").borrowed(value, device) as array:
             yield array
     elif not hasattr(value, "__dlpack__"):
         yield value
     elif "bfloat16" in str(getattr(value, "dtype", "")):  # which NumPy's DLPack and PyTorch's __array__ both lack
-        yield np.asarray(value.float() if hasattr(value, "float") else value).astype(ml_dtypes.bfloat16)
+        from ml_dtypes import bfloat16
+
+        yield np.asarray(value.float() if hasattr(value, "float") else value).astype(bfloat16)
     else:
         yield np.from_dlpack(value)
 

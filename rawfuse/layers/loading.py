@@ -7,17 +7,17 @@ from typing import Any, TypeAlias
 from rawfuse.checkpoints import Checkpoint, FilePath, open_checkpoint
 from rawfuse.layers.parameter import Parameter
 
-Slot: TypeAlias = tuple[Any, str]  # a layer and the name of its parameter; a shared layer's has several keys
+Place: TypeAlias = tuple[Any, str]  # a layer and the name of its parameter; a shared layer's has several keys
 Renames: TypeAlias = Mapping[str, str | None]
 
 
 def successors(
-    slots: Mapping[str, Slot],
+    slots: Mapping[str, Place],
     state: Mapping[str, Any] | FilePath | Checkpoint,
     prefix: str,
     rename: Renames,
     model: str,
-) -> dict[Slot, Parameter]:
+) -> dict[Place, Parameter]:
     """One for each slot, or a ValueError that lists all that is in the way. `model` is a name for that."""
     if isinstance(state, str | PathLike):
         with open_checkpoint(state) as checkpoint:
@@ -33,7 +33,7 @@ def successors(
 
     keys, read = (list(state), state.__getitem__) if isinstance(state, Mapping) else (state.keys, state.read)
     sources, problems = _sources(keys, slots, prefix, rename)
-    found: dict[Slot, Parameter] = {}
+    found: dict[Place, Parameter] = {}
     for key, source in sources.items():
         (layer, name), label = slots[key], key if key == source else f"{key} (from {source})"
         try:
@@ -60,7 +60,7 @@ def _read(read: Callable[[str], Any], key: str) -> Any:
 
 
 def _sources(
-    keys: Sequence[str], wanted: Mapping[str, Slot], prefix: str, rename: Renames
+    keys: Sequence[str], wanted: Mapping[str, Place], prefix: str, rename: Renames
 ) -> tuple[dict[str, str], list[str]]:
     """The state's key for each wanted one that it has, and the problems."""
     prefix += "." if prefix[-1:].isalnum() else ""  # so that fc1 is not the start of fc10
@@ -90,7 +90,7 @@ def _sources(
     return sources, problems
 
 
-def _prefixes(keys: Sequence[str], wanted: Mapping[str, Slot]) -> set[str]:
+def _prefixes(keys: Sequence[str], wanted: Mapping[str, Place]) -> set[str]:
     """Those under which the state has all that is wanted, as "module." after DataParallel."""
     first, known = next(iter(wanted)), set(map(str, keys))
     starts = {key.removesuffix(first) for key in known if key.endswith(f".{first}")}

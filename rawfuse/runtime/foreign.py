@@ -10,7 +10,7 @@ from typing import Any
 
 import cupy as cp
 
-from rawfuse.layers.arrays import DeviceArray, dlpack_device
+from rawfuse.layers.arrays import DeviceArray
 from rawfuse.runtime.gpu import require
 
 _MOST_BYTES_KEPT = 1 << 30  # besides the last two arrays; a loop that runs ahead of the GPU would pile up more
@@ -18,9 +18,9 @@ _SECONDS_BETWEEN_RELEASES = 0.02
 
 
 @contextmanager
-def borrowed(producer: Any) -> Iterator[DeviceArray]:
+def borrowed(producer: Any, dlpack_device: tuple[int, int] | None) -> Iterator[DeviceArray]:
     """A CuPy view for work on the current stream of its device. Its memory is not freed before that is done."""
-    array, theirs = _view(producer)
+    array, theirs = _view(producer, dlpack_device)
     with array.device:
         if _is_capturing():  # a capture can wait for nothing outside it, and keeps the array itself
             yield array
@@ -34,18 +34,19 @@ def borrowed(producer: Any) -> Iterator[DeviceArray]:
             _keeper.keep(array, ours.record(cp.cuda.Event(disable_timing=True)))
 
 
-def _view(producer: Any) -> tuple[DeviceArray, int | None]:
+def _view(producer: Any, dlpack_device: tuple[int, int] | None) -> tuple[DeviceArray, int | None]:
     """With the stream that we must still wait for. By DLPack, the producer makes ours wait, unless told -1."""
-    if (device := dlpack_device(producer)) is None:
+    if dlpack_device is None:
         interface = dict(producer.__cuda_array_interface__)
         theirs = interface.pop("stream", None)  # CuPy would block the host on it
         return cp.asarray(SimpleNamespace(__cuda_array_interface__=interface, owner=producer)), theirs
-    with cp.cuda.Device(device):
-        unordered = SimpleNamespace(
-            __dlpack__=lambda **options: producer.__dlpack__(**options | {"stream": -1}),
-            __dlpack_device__=producer.__dlpack_device__,
+    with cp.cuda.Device(dlpack_device[1]):
+        unordered = {"stream": -1} if _is_capturing() else {}
+        exporter = SimpleNamespace(
+            __dlpack__=lambda **options: producer.__dlpack__(**options | unordered),
+            __dlpack_device__=lambda: dlpack_device,
         )
-        return cp.from_dlpack(unordered if _is_capturing() else producer), None
+        return cp.from_dlpack(exporter), None
 
 
 def _is_capturing() -> bool:

@@ -5,6 +5,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
@@ -66,8 +67,13 @@ def test_the_same_sequential(tmp_path, form, saved_under, prefix):
 def test_a_custom_module_in_bfloat16():
     model = block()
     model.load_state_dict(FIXTURES / "block.safetensors", prefix="layer.1", rename=RENAME)
-    assert model[0][0].weight.dtype.name == "bfloat16"
+    assert model[0][0].weight.dtype == ml_dtypes.bfloat16
     np.testing.assert_allclose(model(RESULTS["x"]), RESULTS["block"], rtol=1e-5, atol=1e-6)
+
+
+def test_bfloat16_loads_in_a_program_that_has_not_imported_it():
+    script = "import sys, rawfuse as rf; rf.LayerNorm(6).load_state_dict(sys.argv[1], prefix='layer.1.norm')"
+    assert subprocess.run([sys.executable, "-c", script, FIXTURES / "block.safetensors"], check=False).returncode == 0
 
 
 def test_modules_can_be_left_out_or_be_the_model_itself():

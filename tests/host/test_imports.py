@@ -41,6 +41,6 @@ def test_the_tests_do_not_import_pytorch():
     assert not [name for path in ROOT.glob("tests/**/*.py") for name in imports(path) if name.startswith("torch")]
 
 
-def test_importing_rawfuse_imports_no_extra():
-    script = "import sys, rawfuse; print('cupy' in sys.modules or 'onnx' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+def test_importing_rawfuse_imports_nothing_slow():
+    script = "import sys, rawfuse; print(sys.modules.keys() & {'cupy', 'ml_dtypes', 'onnx'})"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

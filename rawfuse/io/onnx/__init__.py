@@ -17,6 +17,6 @@ def from_onnx(path: "FilePath | ModelProto") -> Sequential:
     """
     if not find_spec("onnx"):
         raise ImportError('from_onnx needs the onnx package: install rawfuse with its "onnx" extra')
-    from rawfuse.io.onnx.graph import convert, read
+    from rawfuse.io.onnx.model import convert, read
 
     return convert(read(path)).eval()
