@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,15 +33,20 @@ def _dlpack_device(value: Any) -> tuple[int, int] | None:
     return (kind, number) if kind in _DLPACK_GPU_MEMORY else None
 
 
+@cache  # so that a call pays for no import
+def _foreign() -> Any:
+    from rawfuse.runtime.gpu import require
+
+    return require("rawfuse.runtime.foreign")
+
+
 @contextmanager
 def as_array(value: Any) -> Iterator[Any]:
     """Another library's array as CuPy's or NumPy's, with no copy. Anything else is left as it is."""
     if isinstance(value, np.ndarray) or on_device(value):
         yield value
     elif (device := _dlpack_device(value)) is not None or hasattr(value, "__cuda_array_interface__"):
-        from rawfuse.runtime.gpu import require
-
-        with require("rawfuse.runtime.foreign").borrowed(value, device) as array:
+        with _foreign().borrowed(value, device) as array:
             yield array
     elif not hasattr(value, "__dlpack__"):
         yield value

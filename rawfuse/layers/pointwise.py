@@ -61,6 +61,5 @@ class Pointwise(Elementwise):
             return x.record("positive", replay(self._operations, x))
         values = [x]
         for operation in self._operations:
-            operands = (values[each] if isinstance(each, int) else each for each in operation.operands)
-            values.append(np.asarray(getattr(np, operation.name)(*operands), np.float64))
+            values.append(np.asarray(getattr(np, operation.name)(*operation.operands_from(values)), np.float64))
         return values[-1] if values[-1].shape == x.shape else np.full(x.shape, values[-1])

@@ -73,6 +73,9 @@ class Operation:
     name: str  # of a NumPy function
     operands: tuple[Operand, ...]
 
+    def operands_from(self, values: Sequence[Any]) -> list[Any]:
+        return [values[each] if isinstance(each, int) else each for each in self.operands]
+
 
 def trace(function: Callable[[Any], Any]) -> tuple[Operation, ...]:
     """Calls `function` once. The last operation gives its result."""
@@ -85,15 +88,11 @@ def trace(function: Callable[[Any], Any]) -> tuple[Operation, ...]:
 def replay(operations: Sequence[Operation], x: "Tracer") -> Any:
     """Records what `trace` gave once more, on another input. Returns what the function did."""
     values: list[Any] = [x]
-
-    def operands_of(operation: Operation) -> list[Any]:
-        return [values[each] if isinstance(each, int) else each for each in operation.operands]
-
     for operation in operations[:-1]:
-        values.append(x.record(operation.name, *operands_of(operation)))
+        values.append(x.record(operation.name, *operation.operands_from(values)))
     if operations[-1].name != "positive":
         _refuse("operations that do not end in a result")
-    return operands_of(operations[-1])[0]
+    return operations[-1].operands_from(values)[0]
 
 
 def _refuse(operation: str, hint: str = "") -> NoReturn:

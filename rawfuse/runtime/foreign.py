@@ -11,6 +11,7 @@ from typing import Any
 import cupy as cp
 
 from rawfuse.layers.arrays import DeviceArray
+from rawfuse.runtime.executable import keep_if_capturing
 from rawfuse.runtime.gpu import require
 
 _MOST_BYTES_KEPT = 1 << 30  # besides the last two arrays; a loop that runs ahead of the GPU would pile up more
@@ -22,10 +23,10 @@ def borrowed(producer: Any, dlpack_device: tuple[int, int] | None) -> Iterator[D
     """A CuPy view for work on the current stream of its device. Its memory is not freed before that is done."""
     array, theirs = _view(producer, dlpack_device)
     with array.device:
-        if _is_capturing():  # a capture can wait for nothing outside it, and keeps the array itself
+        ours = cp.cuda.get_current_stream()
+        if keep_if_capturing(ours, array):  # a capture can wait for nothing outside it
             yield array
             return
-        ours = cp.cuda.get_current_stream()
         _order(theirs, ours.ptr)
         try:
             yield array
@@ -41,17 +42,12 @@ def _view(producer: Any, dlpack_device: tuple[int, int] | None) -> tuple[DeviceA
         theirs = interface.pop("stream", None)  # CuPy would block the host on it
         return cp.asarray(SimpleNamespace(__cuda_array_interface__=interface, owner=producer)), theirs
     with cp.cuda.Device(dlpack_device[1]):
-        unordered = {"stream": -1} if _is_capturing() else {}
+        unordered = {"stream": -1} if keep_if_capturing(cp.cuda.get_current_stream(), producer) else {}
         exporter = SimpleNamespace(
             __dlpack__=lambda **options: producer.__dlpack__(**options | unordered),
             __dlpack_device__=lambda: dlpack_device,
         )
         return cp.from_dlpack(exporter), None
-
-
-def _is_capturing() -> bool:
-    stream = cp.cuda.get_current_stream()
-    return bool(stream.ptr and stream.is_capturing())
 
 
 def _order(first: int | None, then: int | None) -> None:

@@ -131,6 +131,7 @@ def test_100_000_calls_with_changing_batch_sizes_do_not_grow(cp, batch_norm):
 
     used, held, host = memory_after(np.concatenate([np.repeat(sizes[::-1], 4), drawn(20_000)]))
     later_used, later_held, later_host = memory_after(drawn(100_000))
-    assert (later_used, later_held) <= (used, held)
+    assert later_used <= used
+    assert later_held <= held
     assert later_host - host < 4 << 20  # one leaked tuple a call would be more
     np.testing.assert_allclose(run(copy.deepcopy(model), x), model.reference(x), rtol=1e-4, atol=1e-4)

@@ -9,6 +9,7 @@ from rawfuse import layers as rf
 from rawfuse.io.onnx.arithmetic import apply, holding, scaled
 from rawfuse.io.onnx.nodes import Node
 from rawfuse.io.onnx.values import Value
+from rawfuse.plan.tiles import ceil_div
 
 
 def _linear(x: Value, weight: Any) -> Value:
@@ -49,7 +50,7 @@ def _outputs(node: Node, axis: int, chosen: Any) -> Value:
 
 def _split(node: Node) -> list[Value]:
     axis = node.attributes.get("axis", 0)
-    counts = node.setting("split", 1, [-(-node.x.shown[axis] // node.output_count)] * node.output_count)
+    counts = node.setting("split", 1, [ceil_div(node.x.shown[axis], node.output_count)] * node.output_count)
     return [_outputs(node, axis, slice(end - count, end)) for count, end in zip(counts, np.cumsum(counts), strict=True)]
 
 

@@ -71,9 +71,9 @@ class Value:
     def of(cls, link: Link) -> Self:
         return cls(link, link.shape)
 
-    def then(self, layer: Layer, last_axes: int | None = None, role: str = "") -> "Value":
+    def then(self, layer: Layer, last_axes: int | None = None) -> "Value":
         """Applies a layer that works on the `last_axes` alone, or else on all."""
-        link = self.settled(last_axes).link.then(layer, role)
+        link = self.settled(last_axes).link.then(layer)
         return Value(link, layer.output_shape(self.view), self.reshaped_by)
 
     def settled(self, last_axes: int | None = None) -> Self:
