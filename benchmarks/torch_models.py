@@ -48,8 +48,9 @@ class Function(nn.Module):
 
 
 def to_torch(model, shape):
-    module = _rebuild(model, shape)
-    module.load_state_dict({key: torch.tensor(value) for key, value in model.state_dict().items()})
+    with torch.device("meta"):  # nothing is drawn only to be replaced
+        module = _rebuild(model, shape)
+    module.load_state_dict({key: torch.tensor(value) for key, value in model.state_dict().items()}, assign=True)
     return module
 
 
@@ -74,7 +75,20 @@ def _rebuild(layer, shape):
         case Reduction():
             function = getattr(torch, {"Min": "amin", "Max": "amax"}.get(name, name.lower()))
             return _calling(function, layer.axis if layer.gives_indices else layer.axes(shape), layer.keepdims)
+        case rf.MaxPool1d() | rf.AvgPool1d() if len(shape) > 3:
+            return getattr(nn, name.replace("1", str(len(shape) - 2)))((*[1] * (len(shape) - 3), layer.kernel_size))
+        case rf.Dropout():
+            return nn.Dropout(layer.p).train(layer.training)
+        case rf.Pointwise():
+            return _calling(_replay, layer.as_data()["operations"])
     return getattr(nn, name)(**layer.settings)
+
+
+def _replay(x, operations):
+    values = [x]
+    for name, *operands in operations:
+        values.append(getattr(torch, name)(*(values[each] if isinstance(each, int) else each for each in operands)))
+    return values[-1]
 
 
 def _calling(function, *arguments):
