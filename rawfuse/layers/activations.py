@@ -12,6 +12,7 @@ from rawfuse.layers.arguments import integer, non_zero, number
 from rawfuse.layers.arrays import Floats, Shape
 from rawfuse.layers.base import Layer, ShapeError, Slot
 from rawfuse.layers.elementwise import Elementwise
+from rawfuse.layers.erfc import erfc
 from rawfuse.layers.parameter import Parameter
 
 
@@ -142,8 +143,7 @@ class GELU(Elementwise):
     def forward(self, x: Floats) -> Floats:
         if self.approximate == "tanh":
             return _gated(x, _sigmoid(x * (self._LINEAR + self._CUBIC * x * x)))
-        erfc = np.fromiter(map(math.erfc, np.ravel(x * -math.sqrt(0.5))), np.float64, x.size)  # NumPy has none
-        return _gated(x, erfc.reshape(x.shape) / 2)
+        return _gated(x, erfc(x * -math.sqrt(0.5)) / 2)
 
 
 class SiLU(Elementwise):

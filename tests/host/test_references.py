@@ -1,9 +1,12 @@
 """The NumPy path against values worked out by hand."""
 
+import math
+
 import numpy as np
 import pytest
 
 import rawfuse as rf
+from rawfuse.layers.erfc import erfc
 from tests.known_values import KNOWN
 from tests.models import MODELS, build, linear
 
@@ -19,6 +22,12 @@ def test_a_call_keeps_the_dtype_and_the_reference_is_float64(dtype):
     x = np.array([1, 2], dtype)
     np.testing.assert_array_equal(rf.Divide(3)(x), np.array([1 / 3, 2 / 3], dtype), strict=True)
     np.testing.assert_array_equal(rf.Divide(3).reference(x), np.array([1 / 3, 2 / 3]), strict=True)
+
+
+def test_erfc_keeps_every_digit_into_the_far_tail():
+    ends = [0, 1e-300, 1e300, -1e300, np.inf, -np.inf, np.nan]
+    x = np.concatenate([np.random.default_rng(0).uniform(-30, 30, 200_000), ends])
+    np.testing.assert_allclose(erfc(x), [math.erfc(each) for each in x], rtol=2e-15, atol=2e-323)
 
 
 def test_a_result_is_never_the_input_unless_asked():
