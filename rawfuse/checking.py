@@ -119,9 +119,10 @@ def judge(y: NDArray[Any], reference: Floats, dtype: Dtype, tolerance: float) ->
 
 def _typical_size(sizes: Floats) -> Floats:
     """What an output near zero is measured against. A quantile, so that a few huge outputs excuse no others."""
-    typical = np.zeros_like(sizes)
-    for axis in range(sizes.ndim if sizes.size else 0):
-        typical = np.maximum(typical, np.quantile(sizes, 0.9, axis, keepdims=True, method="lower"))
+    typical: Floats = np.zeros(())
+    for axis, count in enumerate(sizes.shape if sizes.size else ()):
+        rank = int(0.9 * (count - 1))  # np.quantile takes twice as long to find the same value
+        typical = np.maximum(typical, np.partition(sizes, rank, axis).take([rank], axis))
     return typical
 
 
