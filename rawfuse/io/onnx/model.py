@@ -41,12 +41,16 @@ def read(source: FilePath | onnx.ModelProto) -> onnx.ModelProto:
 @np.errstate(all="ignore")
 def convert(model: onnx.ModelProto) -> Sequential:
     model = inline_local_functions(model) if model.functions else model
-    # A graph for one sample may drop the batch's axis, or else merge it with the next.
-    with suppress(RefusalError):
-        return _converted(model, "one by one")[0]
+    axes = _input(model.graph).type.tensor_type.shape.dim
+    declared_batch = axes[0].dim_value if axes else 0
+    if declared_batch == 1:  # such a graph may drop the batch's axis, or else merge it with the next
+        with suppress(RefusalError):
+            return _converted(model, "one by one")[0]
     try:
         return _converted(model, "any")[0]
     except RefusalError as refusal:
+        if declared_batch <= 0:
+            raise
         # Weights may have the declared size of the first axis. The model must then refuse other sizes.
         found, shape = _converted(model, "declared")
         try:
@@ -58,8 +62,7 @@ def convert(model: onnx.ModelProto) -> Sequential:
 
 def _converted(model: onnx.ModelProto, batch: Literal["one by one", "any", "declared"]) -> tuple[Sequential, list[int]]:
     """With the shape that its input was taken to have."""
-    graph, weights = model.graph, {each.name: each.dims for each in model.graph.initializer}
-    source = _only("input", [each for each in graph.input if each.name not in weights])
+    graph, source = model.graph, _input(model.graph)
     output = _only("output", graph.output, [each for each in graph.output if _elements(each) not in _LABELS])
     opset = next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), _OLDEST_OPSET)
     if opset < _OLDEST_OPSET:
@@ -70,10 +73,10 @@ def _converted(model: onnx.ModelProto, batch: Literal["one by one", "any", "decl
         raise ValueError(f"the graph's input {source.name!r} must have a known number of axes")
 
     declared = [axis.dim_value if axis.HasField("dim_value") else -1 for axis in source.type.tensor_type.shape.dim]
-    sizes = Sizes([*declared, *(size for shape in weights.values() for size in shape)])
+    sizes = Sizes([*declared, *(size for weight in graph.initializer for size in weight.dims)])
     shape = [sizes.new(f"size {at}") if at and size < 0 else size for at, size in enumerate(declared)]
     if shape and (shape[0] < 0 or (batch != "declared" and shape[0] > 0)):
-        shape[0] = sizes.new_batch(max(shape[0], 0), one_by_one=batch == "one by one" and shape[0] == 1)
+        shape[0] = sizes.new_batch(max(shape[0], 0), one_by_one=batch == "one by one")
     walk = Walk({source.name: Value.of(Link(tuple(shape)))}, opset, sizes, _TOLERANCES.get(dtype.name, 1e-6))
     walk.visit(graph)
     try:
@@ -103,6 +106,11 @@ def _layers_to(value: Result, output: onnx.ValueInfoProto, model: onnx.ModelProt
         if isinstance(layer, Erf):
             raise RefusalError(f"cannot import {layer.settings['node']}: layers have erf only as part of GELU")
     return found
+
+
+def _input(graph: onnx.GraphProto) -> onnx.ValueInfoProto:
+    weights = {each.name for each in graph.initializer}
+    return _only("input", [each for each in graph.input if each.name not in weights])
 
 
 def _elements(port: onnx.ValueInfoProto) -> int:
