@@ -8,9 +8,9 @@ import onnx
 from numpy.typing import NDArray
 from onnx.reference import ReferenceEvaluator
 
-from rawfuse.io.onnx.arithmetic import as_written
 from rawfuse.io.onnx.nodes import FromSizes, Node, Result
 from rawfuse.io.onnx.operators import OPERATORS
+from rawfuse.io.onnx.parameters import as_written
 
 _SELECTING = "Gather Slice Squeeze Unsqueeze Reshape Identity"
 # Besides our own, what exporters compute shapes and weights with. None loops or draws at random.

@@ -6,8 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from rawfuse import layers as rf
-from rawfuse.io.onnx.arithmetic import apply, holding
+from rawfuse.io.onnx.arithmetic import apply
 from rawfuse.io.onnx.nodes import Node
+from rawfuse.io.onnx.parameters import holding
 from rawfuse.io.onnx.values import Value, layers_of, merged
 
 

@@ -6,16 +6,17 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from rawfuse import layers as rf
 from rawfuse.io.onnx import norms, products, reductions, shapes
-from rawfuse.io.onnx.arithmetic import FUNCTIONS, apply, holding, scaled, side_by_side
+from rawfuse.io.onnx.arithmetic import FUNCTIONS, apply, side_by_side
 from rawfuse.io.onnx.nodes import Node
+from rawfuse.io.onnx.parameters import holding, scaled
 from rawfuse.io.onnx.patterns import Erf
 from rawfuse.io.onnx.values import Value
 
-_FLOAT_TYPES = (1, 10, 11, 16)  # float, float16, double and bfloat16
-_INT64 = 7
+_FLOAT_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 _SELU_ALPHA, _SELU_GAMMA = 1.67326319217681884765625, 1.05070102214813232421875
 
 
@@ -71,7 +72,8 @@ def _concat(node: Node) -> Value:
 def _cast(node: Node) -> Value:
     """The model computes in its input's dtype, and truth values are 0 and 1 in that."""
     layer = node.x.link.layer
-    if node.attributes["to"] not in ((_INT64,) if layer is not None and layer.gives_indices else _FLOAT_TYPES):
+    allowed = (TensorProto.INT64,) if layer is not None and layer.gives_indices else _FLOAT_TYPES
+    if node.attributes["to"] not in allowed:
         raise ValueError("layers cast only between floating-point types")
     return node.x
 

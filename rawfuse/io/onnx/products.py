@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from rawfuse import layers as rf
-from rawfuse.io.onnx.arithmetic import apply, holding, scaled
+from rawfuse.io.onnx.arithmetic import apply
 from rawfuse.io.onnx.nodes import Node
+from rawfuse.io.onnx.parameters import holding, scaled
 from rawfuse.io.onnx.values import Value
 from rawfuse.plan.tiles import ceil_div
 
