@@ -1,6 +1,6 @@
 """Layers that work along axes, which they take as NumPy does: reductions and softmax."""
 
-from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -38,14 +38,11 @@ class AlongAxes(Layer):
 
 class Reduction(AlongAxes):
     keepdims: bool
+    reduce: Callable[..., Any]  # of (x, axis) in NumPy, for at least one value; it may keep the axes or drop them
     of_nothing: ClassVar[float | None] = None  # the result over an empty axis, if there is one
 
     def __init__(self, axis: Axis, keepdims: bool = False) -> None:
         self._set_up(axis=self._checked(axis), keepdims=bool(keepdims))
-
-    @abstractmethod
-    def reduce(self, x: Floats, axis: Any) -> NDArray[Any]:
-        """The reduction in NumPy, of at least one value, keeping the axes."""
 
     def output_shape(self, shape: Shape) -> Shape:
         axes = self.axes(shape)
@@ -59,7 +56,7 @@ class Reduction(AlongAxes):
         shape = self.output_shape(x.shape)
         if x.size == 0 and self.of_nothing is not None:
             return np.full(shape, self.of_nothing)
-        return np.reshape(self.reduce(x, self.axis), shape)
+        return np.asarray(self.reduce(x, self.axis)).reshape(shape)
 
     def narrow(self, shape: Shape, axis: int, indices: NDArray[np.intp]) -> tuple[Layer, int] | None:
         reduced = [each - len(shape) for each in self.axes(shape)]
@@ -72,18 +69,14 @@ class Min(Reduction):
     """The smallest value, or NaN if there is one."""
 
     cuda = "Minimum"
-
-    def reduce(self, x: Floats, axis: Any) -> NDArray[Any]:
-        return np.asarray(x.min(axis, keepdims=True))
+    reduce = staticmethod(np.min)
 
 
 class Max(Reduction):
     """The largest value, or NaN if there is one."""
 
     cuda = "Maximum"
-
-    def reduce(self, x: Floats, axis: Any) -> NDArray[Any]:
-        return np.asarray(x.max(axis, keepdims=True))
+    reduce = staticmethod(np.max)
 
 
 class Sum(Reduction):
@@ -91,9 +84,7 @@ class Sum(Reduction):
 
     cuda = "Sum"
     of_nothing = 0.0
-
-    def reduce(self, x: Floats, axis: Any) -> NDArray[Any]:
-        return np.asarray(x.sum(axis, keepdims=True))
+    reduce = staticmethod(np.sum)
 
 
 class Mean(Reduction):
@@ -101,9 +92,7 @@ class Mean(Reduction):
 
     cuda = "Mean"
     of_nothing = np.nan
-
-    def reduce(self, x: Floats, axis: Any) -> NDArray[Any]:
-        return np.asarray(x.mean(axis, keepdims=True))
+    reduce = staticmethod(np.mean)
 
 
 class LogSumExp(Reduction):
@@ -132,18 +121,14 @@ class ArgMin(ArgReduction):
     """Where the smallest value is."""
 
     cuda = "ArgMinimum"
-
-    def reduce(self, x: Floats, axis: Any) -> NDArray[Any]:
-        return np.asarray(x.argmin(axis, keepdims=True), np.int64)
+    reduce = staticmethod(np.argmin)
 
 
 class ArgMax(ArgReduction):
     """Where the largest value is."""
 
     cuda = "ArgMaximum"
-
-    def reduce(self, x: Floats, axis: Any) -> NDArray[Any]:
-        return np.asarray(x.argmax(axis, keepdims=True), np.int64)
+    reduce = staticmethod(np.argmax)
 
 
 class Distribution(AlongAxes):
