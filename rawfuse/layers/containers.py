@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterator, Mapping
 from textwrap import indent
-from typing import Any, overload
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from rawfuse.layers.arrays import Dtype, Floats, Shape
 from rawfuse.layers.base import Layer, ShapeError, join
 from rawfuse.layers.limits import require_size
+
+Run: TypeAlias = list[tuple[str, Layer]]  # layers in order, each with its path
 
 _LONGEST_LINE = 88
 
@@ -163,3 +165,13 @@ class Gated(Container):
     def narrow(self, shape: Shape, axis: int, indices: NDArray[np.intp]) -> tuple[Layer, int] | None:
         first, second = (layer.narrow(shape, axis, indices) for layer in self.children.values())
         return (Gated(first[0], second[0]), first[1]) if first and second and first[1] == second[1] else None
+
+
+def children_of(layer: Layer, path: str) -> Run:
+    return [(join(path, key), child) for key, child in layer.children.items()]
+
+
+def unnested(run: Run) -> Run:
+    """With the layers of each Sequential in its place."""
+    parts = (unnested(children_of(each, at)) if isinstance(each, Sequential) else [(at, each)] for at, each in run)
+    return [placed for part in parts for placed in part]

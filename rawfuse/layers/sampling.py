@@ -1,6 +1,5 @@
 """Finds a smaller model that computes only some slices of a model's result, so that a huge one can be checked."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +7,7 @@ from numpy.typing import NDArray
 
 from rawfuse.layers.arrays import Shape
 from rawfuse.layers.base import Layer
-from rawfuse.layers.containers import Sequential
+from rawfuse.layers.containers import Sequential, unnested
 from rawfuse.layers.linear import Linear
 
 
@@ -32,7 +31,7 @@ def choose_sample(model: Layer, shape: Shape, share: float) -> Sample | None:
         if indices is not None and (narrowed := model.narrow(shape, axis, indices)):
             return Sample(narrowed[0], indices, axis, narrowed[1])
     # Rows mix, as under a BatchNorm in training mode. The features that a Linear makes may still stay apart.
-    layers = list(in_order(model))
+    layers = in_order(model)
     for at, layer in enumerate(layers):
         shape = layer.output_shape(shape)
         indices = _choose_indices(shape[-1], share) if isinstance(layer, Linear) else None
@@ -51,10 +50,6 @@ def _choose_indices(size: int, share: float) -> NDArray[np.intp] | None:
     return np.sort(np.concatenate([[0, size - 1], inner]))
 
 
-def in_order(layer: Layer) -> Iterator[Layer]:
+def in_order(model: Layer) -> list[Layer]:
     """The layers of nested Sequentials, as one run."""
-    if isinstance(layer, Sequential):
-        for child in layer.children.values():
-            yield from in_order(child)
-    else:
-        yield layer
+    return [layer for _, layer in unnested([("", model)])]

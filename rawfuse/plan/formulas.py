@@ -1,10 +1,10 @@
 """Says what the pointwise layers are as chains of formulas, and finds runs of them."""
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from rawfuse.layers.arrays import Shape
-from rawfuse.layers.base import Layer, join
-from rawfuse.layers.containers import Gated, Residual, Sequential
+from rawfuse.layers.base import Layer
+from rawfuse.layers.containers import Gated, Residual, Run, children_of, unnested
 from rawfuse.layers.dropout import Dropout
 from rawfuse.layers.elementwise import Elementwise
 from rawfuse.layers.linear import Linear
@@ -14,23 +14,11 @@ from rawfuse.plan.elements import Element
 from rawfuse.plan.memory import MaskKey, Positions, Tensor
 from rawfuse.plan.steps import Chain, Fork, Formula, Origin
 
-Run: TypeAlias = list[tuple[str, Layer]]  # layers in order, each with its path
-
 
 def origin_of(layer: Layer, path: str) -> Origin:
     if isinstance(layer, Residual | Gated):
         return Origin(path, "Residual's sum" if isinstance(layer, Residual) else "Gated's product")
     return Origin(path, repr(layer))
-
-
-def children_of(layer: Layer, path: str) -> Run:
-    return [(join(path, key), child) for key, child in layer.children.items()]
-
-
-def unnested(run: Run) -> Run:
-    """With the layers of each Sequential in its place."""
-    parts = (unnested(children_of(each, at)) if isinstance(each, Sequential) else [(at, each)] for at, each in run)
-    return [placed for part in parts for placed in part]
 
 
 def sides_of(layer: Residual | Gated, path: str) -> tuple[Literal["+", "*"], Run, Run]:

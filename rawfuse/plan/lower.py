@@ -6,7 +6,7 @@ import numpy as np
 
 from rawfuse.layers.arrays import Shape
 from rawfuse.layers.base import Layer
-from rawfuse.layers.containers import Gated, Residual, Sequential
+from rawfuse.layers.containers import Gated, Residual, Run, Sequential, children_of, unnested
 from rawfuse.layers.flatten import Flatten
 from rawfuse.layers.linear import Linear
 from rawfuse.layers.norms import GroupNorm, LayerNorm, Norm, RMSNorm
@@ -16,7 +16,7 @@ from rawfuse.layers.reductions import Distribution, Reduction
 from rawfuse.layers.running_norms import BatchNorm, RunningNorm
 from rawfuse.plan.cuts import can_repeat, too_long
 from rawfuse.plan.elements import Element
-from rawfuse.plan.formulas import Run, adding_bias, affine, as_pointwise, children_of, origin_of, sides_of, unnested
+from rawfuse.plan.formulas import adding_bias, affine, as_pointwise, origin_of, sides_of
 from rawfuse.plan.fuse import Fuser
 from rawfuse.plan.memory import Split, Tensor
 from rawfuse.plan.steps import Branch, Fork, Formula, Normalise, Origin, Product, Reduce, Running
