@@ -16,6 +16,7 @@ from rawfuse.plan.steps import (
     Measure,
     Normalise,
     Pending,
+    Pointwise,
     Product,
     Reduce,
     Stage,
@@ -132,7 +133,7 @@ def _inputs(step: Step) -> Iterator[Tensor]:
     for stage in step.stages:
         if isinstance(stage, Product):
             yield from (tensor for branch in stage.branches for tensor in tensors(branch.chain))
-        elif not isinstance(stage, Normalise | Reduce | Measure):
+        elif isinstance(stage, Pointwise):
             yield from tensors((stage,))
 
 

@@ -1,4 +1,4 @@
-"""What fusion produces: steps, each one core with the pointwise work before it and a tail after it."""
+"""The stages that layers are lowered to, and the steps they fuse into: a core, formulas before it, and a tail."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
