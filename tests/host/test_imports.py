@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,7 @@ LIBRARIES = {
     "io": ["google", "onnx", "safetensors"],
 }
 SOURCES = sorted(path.relative_to(ROOT) for path in ROOT.glob("rawfuse/**/*.py"))
+IMPORT_THE_RUNTIME_LATE = (Path("rawfuse/layers/base.py"), Path("rawfuse/layers/arrays.py"))
 
 
 def imports(path):
@@ -30,11 +32,21 @@ def imports(path):
 def test_a_stage_imports_only_earlier_ones(path):
     stage = path.parts[1].removesuffix(".py")
     earlier = ORDER[: ORDER.index(stage) + 1]
-    if path in (Path("rawfuse/layers/base.py"), Path("rawfuse/layers/arrays.py")):
-        earlier.append("runtime")  # late, for device arrays and explain
+    if path in IMPORT_THE_RUNTIME_LATE:
+        earlier.append("runtime")  # for device arrays and explain
     libraries = {*sys.stdlib_module_names, "numpy", *LIBRARIES.get(stage, [])}
     for package, *inside in (name.split(".") for name in imports(path)):
         assert inside[0] in earlier if package == "rawfuse" else package in libraries
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    modules = {".".join(path.with_suffix("").parts).removesuffix(".__init__"): path for path in SOURCES}
+    graph = TopologicalSorter()
+    for module, path in modules.items():
+        for name in imports(path):
+            if not (path in IMPORT_THE_RUNTIME_LATE and name.startswith("rawfuse.runtime.")):
+                graph.add(module, name if name in modules else name.rpartition(".")[0])
+    graph.prepare()  # raises, and names the cycle
 
 
 def test_the_tests_do_not_import_pytorch():
