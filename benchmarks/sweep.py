@@ -63,6 +63,9 @@ def draw_case(seed, number):
 
     model = randomised(layers[0] if way == "bare" else rf.Sequential(*layers)).train(draw.pick(False, True))
     dtype = np.dtype(draw.pick(*_DTYPES))
+    for _, layer in model.walk():
+        for name in layer.held if isinstance(layer, rf.Linear) else ():
+            setattr(layer, name, getattr(layer, name).astype(dtype))  # as a checkpoint for PyTorch in that dtype has
     multiplies = dtype == np.float32 and any(isinstance(layer, rf.Linear) for _, layer in model.walk())
     precision = draw.pick("float32", "float32", "tf32") if multiplies else "float32"
     return Case(way, model, shape, dtype, draw.pick(*_VIEWS), precision)

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -50,8 +51,12 @@ class Function(nn.Module):
 def to_torch(model, shape):
     with torch.device("meta"):  # nothing is drawn only to be replaced
         module = _rebuild(model, shape)
-    module.load_state_dict({key: torch.tensor(value) for key, value in model.state_dict().items()}, assign=True)
+    module.load_state_dict({key: _tensor(value) for key, value in model.state_dict().items()}, assign=True)
     return module
+
+
+def _tensor(array):
+    return torch.tensor(array.astype(np.float32) if array.dtype.name == "bfloat16" else array)
 
 
 def _rebuild(layer, shape):

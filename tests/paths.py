@@ -3,7 +3,7 @@
 import dataclasses
 
 from rawfuse.plan import typical_target
-from rawfuse.plan.schedule import product
+from rawfuse.plan.schedule import product, shallow
 from tests import networks, tilings
 
 _SHORT_NAMES = {"whole": "widest", "sliced": "widest, last wave sliced", "raw": "widest, raw"}
@@ -18,6 +18,8 @@ def force(monkeypatch, path, target):
     K, of "raw" input where it can be, or any kind of tests/tilings.py. The kinds of tests/networks.py put all that they
     can on one network kernel, and "steps" nothing.
     """
+    if path != "native":
+        monkeypatch.setattr(shallow, "_DEEPEST", 0)
     if path == "cublas":
         monkeypatch.setattr(product, "streaming", lambda *_: None)
         return dataclasses.replace(typical_target("sm_75"), sm_count=target.sm_count)

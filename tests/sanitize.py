@@ -59,7 +59,7 @@ CASES = [
     *map(Case, ["odd pointwise", "dropout", "flattened colours", "rows of ten", "best of ten", "ragged rows"]),
     *map(Case, ["a block", "several blocks, odd", "short instances", "batch of rows", "batch of small images"]),
     *map(Case, ["ragged slabs", "groups, channels last", "mean of ragged rows", "log of a long sum", "middle axis"]),
-    *map(Case, ["three odd rows", "sixteen rows", "few rows in slices"]),
+    *map(Case, ["three odd rows", "sixteen rows", "few rows in slices", "shallow", "shallow and odd"]),
     Case("few columns", "steps"),
     *(Case(name, "whole") for name in ["groups of 30", "batch moments", "gated odd pair", "pooled groups"]),
     Case("slices of K", "sliced"),

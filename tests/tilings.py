@@ -27,8 +27,8 @@ SHAPE = (500, 700)
 
 
 def force(monkeypatch, kind):
-    def choose(forms, tail, target):
-        choices = tiling.tilings(forms, tail, dataclasses.replace(target, sm_count=7))
+    def choose(forms, extent, target):
+        choices = tiling.tilings(forms, extent, dataclasses.replace(target, sm_count=7))
         return max(choices, key=lambda each: (each.form.raw_input == ("raw" in kind), KINDS[kind](each)))
 
     monkeypatch.setattr(network, "networks", lambda *_: [])

@@ -12,19 +12,22 @@ from rawfuse.runtime.gpu import require
 ROUNDS = 5
 _BURST_SECONDS = 0.015
 _REST_SECONDS = 0.030
+_IDLE_SECONDS = 0.001  # readings this close have had no burst between them
 
 
 class RestingClock:
-    """Each reading waits for the device and then rests it. Rests do not count as time."""
+    """Each reading waits for the device, and rests it if it has worked. Rests do not count as time."""
 
     def __init__(self) -> None:
-        self._rested = 0.0
+        self._rested = self._latest = 0.0
 
     def read(self) -> float:
         require("cupy").cuda.runtime.deviceSynchronize()
         stopped = time.perf_counter()
         reading = stopped - self._rested
-        time.sleep(_REST_SECONDS)
+        if reading - self._latest > _IDLE_SECONDS:
+            time.sleep(_REST_SECONDS)
+        self._latest = reading
         self._rested += time.perf_counter() - stopped
         return reading
 

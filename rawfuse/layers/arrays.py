@@ -1,8 +1,7 @@
 """Array types and tests that need no CuPy import."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -40,22 +39,20 @@ def _foreign() -> Any:
     return require("rawfuse.runtime.foreign")
 
 
-@contextmanager
-def as_array(value: Any) -> Iterator[Any]:
-    """Another library's array as CuPy's or NumPy's, with no copy. Anything else is left as it is."""
+def as_array(value: Any) -> AbstractContextManager[Any]:
+    """Another library's array as CuPy's or NumPy's, with no copy, for use within the block. Anything else stays."""
     if isinstance(value, np.ndarray) or on_device(value):
-        yield value
-    elif (device := _dlpack_device(value)) is not None or hasattr(value, "__cuda_array_interface__"):
-        with _foreign().borrowed(value, device) as array:
-            yield array
-    elif not hasattr(value, "__dlpack__"):
-        yield value
-    elif "bfloat16" in str(getattr(value, "dtype", "")):  # which NumPy's DLPack and PyTorch's __array__ both lack
+        return nullcontext(value)
+    if (device := _dlpack_device(value)) is not None or hasattr(value, "__cuda_array_interface__"):
+        borrowed: AbstractContextManager[Any] = _foreign().Borrowed(value, device)
+        return borrowed
+    if not hasattr(value, "__dlpack__"):
+        return nullcontext(value)
+    if "bfloat16" in str(getattr(value, "dtype", "")):  # which NumPy's DLPack and PyTorch's __array__ both lack
         from ml_dtypes import bfloat16
 
-        yield np.asarray(value.float() if hasattr(value, "float") else value).astype(bfloat16)
-    else:
-        yield np.from_dlpack(value)
+        return nullcontext(np.asarray(value.float() if hasattr(value, "float") else value).astype(bfloat16))
+    return nullcontext(np.from_dlpack(value))
 
 
 def is_floating(dtype: Dtype) -> bool:

@@ -21,6 +21,8 @@ from rawfuse.layers.limits import require_rank
 from rawfuse.layers.loading import Renames, successors
 from rawfuse.layers.parameter import Changes, Parameter, Statistic
 
+_signature = cache(inspect.signature)
+
 
 class ShapeError(ValueError):
     """A layer cannot take its input's shape. Containers add the layer's key on the way out."""
@@ -80,7 +82,7 @@ class Layer(ABC):
 
     def _arguments(self) -> Iterator[str]:
         """The arguments that would build this layer, less those at their default."""
-        for name, declared in inspect.signature(type(self)).parameters.items():
+        for name, declared in _signature(type(self)).parameters.items():
             value = self.settings.get(name, declared.default)
             if value != declared.default:
                 yield repr(value) if declared.default is declared.empty else f"{name}={value!r}"
@@ -115,7 +117,7 @@ class Layer(ABC):
         Any DLPack or __cuda_array_interface__ array counts as one of those, by where it is.
         With `precision="tf32"`, float32 products may round their operands to 11 bits.
         """
-        tf32 = allows_tf32(precision)
+        tf32 = precision != "float32" and allows_tf32(precision)
         if on_device(x):
             return _run_on_device()(self, x, out, tf32)
         with as_array(x) as array:
@@ -133,21 +135,26 @@ class Layer(ABC):
     @contextmanager
     def _undoing_on_failure(self) -> Iterator[None]:
         """On the host, a layer may run out of memory after an earlier one has moved its running statistics."""
-        before = [(layer, name, held) for _, layer in self.walk() for name, held in layer.held.items()]
+        before = self._statistics()
         try:
             yield
         except BaseException:
             for layer, name, held in before:
-                if isinstance(held, Statistic) and layer.held[name] is not held:
+                if layer.held[name] is not held:
                     layer.hold(name, held)
             raise
+
+    def _statistics(self) -> list[tuple[Layer, str, Statistic]]:
+        everything = ((layer, name, held) for _, layer in self.walk() for name, held in layer.held.items())
+        return [(layer, name, held) for layer, name, held in everything if isinstance(held, Statistic)]
 
     def reference(self, x: Any) -> Floats:
         """The unfused result in float64 NumPy, or int64 for indices. Changes no state."""
         with as_array(x) as array, np.errstate(all="ignore"):
             self.output_shape(self.require_floats(array))
             values = np.array(array.get() if on_device(array) else array, np.float64)
-            return np.asarray(copy.deepcopy(self).evaluate(values, array.dtype))
+            model = copy.deepcopy(self) if self._statistics() else self
+            return np.asarray(model.evaluate(values, array.dtype))
 
     def explain(self, x: Any, *, arch: str | None = None, source: bool = False, precision: str = "float32") -> str:
         """Which layers share which kernel for an array or a shape, and why each chain was cut.

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from typing import Literal, Self
 
 from rawfuse.layers.arrays import Shape
@@ -28,11 +29,11 @@ class View:
     def last_axis(cls, shape: Shape) -> Self:
         return cls(shape, tuple(range(len(shape) - 1)), (len(shape) - 1,))
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return math.prod(self.shape[axis] for axis in self.row_axes)
 
-    @property
+    @cached_property
     def cols(self) -> int:
         return math.prod(self.shape[axis] for axis in self.col_axes)
 

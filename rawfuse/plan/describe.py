@@ -22,6 +22,7 @@ _ROLES = {
         "SPLIT_DEPTH": "small or narrow product, in slices of K to fill the chip",
         "": "small or narrow product, on unpacked operands",
     },
+    "shallow": {"": "shallow product, by plain multiply-adds"},
     "tall_network": {"": "a network on wgmma, with each warp's rows kept on the chip"},
     "short_network": {"": "a network on few rows, kept on the chip, in clusters of {ABREAST}"},
     "draw": {"": "draws the key of a Dropout mask"},

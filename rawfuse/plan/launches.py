@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from rawfuse.plan.addressing import Frame
 from rawfuse.plan.elements import Element
-from rawfuse.plan.memory import Address, Buffer, Tensor
+from rawfuse.plan.memory import Address, Buffer, Scratch, Tensor
 from rawfuse.plan.steps import Chain, Origin, Pending, tensors
 
 
@@ -146,25 +146,26 @@ class Fill:
 
 @dataclass(frozen=True)
 class Gemm:
-    """result (rows, cols) = input (rows, depth) @ weight (cols, depth).T by cuBLAS.
+    """result = input @ weight.T + bias by cuBLAS, on matrices that each have a stride of 1.
 
-    The operands are of `element`. The arithmetic and the result are float64, or else float32: true unless `tf32`.
+    The arithmetic is float64, or else float32: true unless `tf32`. The bias has the element of the result.
     """
 
     layers: tuple[Origin, ...]
-    element: Element
+    input: Tensor
+    weight: Tensor
+    bias: Buffer | None
+    result: Tensor
+    workspace: Scratch
     tf32: bool
-    input: Address
-    weight: Address
-    result: Address
-    workspace: Address
-    workspace_bytes: int
-    rows: int
-    cols: int
-    depth: int
+
+    @property
+    def element(self) -> Element:
+        return self.input.element
 
     def buffers(self) -> Iterator[Buffer]:
-        yield from (address.buffer for address in (self.input, self.weight, self.result, self.workspace))
+        yield from (self.input.buffer, self.weight.buffer, self.result.buffer, self.workspace)
+        yield from [self.bias] if self.bias else []
 
 
 Launch: TypeAlias = Kernel | Fill | Gemm

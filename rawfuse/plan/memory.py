@@ -8,7 +8,7 @@ from typing import Self, TypeAlias
 
 from rawfuse.layers.arrays import Shape
 from rawfuse.layers.parameter import Parameter, Statistic
-from rawfuse.plan.elements import Element
+from rawfuse.plan.elements import VECTOR_BYTES, Element
 
 Axes: TypeAlias = tuple[int, ...]
 
@@ -150,6 +150,12 @@ class Tensor:
             left += [(run // size, step * size)] if run > size else []
             strides.append(step)
         return replace(self, shape=new_shape, strides=tuple(reversed(strides)))
+
+    @property
+    def alignment(self) -> int:
+        """In bytes, of each run of neighbouring values."""
+        starts = (count * self.element.size for count in (self.skew, *sorted(self.strides)[1:]))
+        return math.gcd(VECTOR_BYTES, *starts)
 
     @property
     def reach(self) -> int:

@@ -1,6 +1,6 @@
 """The stages that layers are lowered to, and the steps they fuse into: a core, formulas before it, and a tail."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias
 
@@ -255,3 +255,7 @@ def origins(*stages: Stage) -> tuple[Origin, ...]:
             found += [branch.origin, *origins(*branch.chain)]
         found.append(stage.origin)
     return tuple(dict.fromkeys(found))
+
+
+def layers_of(steps: Iterable[Step]) -> tuple[Origin, ...]:
+    return origins(*(stage for step in steps for stage in step.stages))

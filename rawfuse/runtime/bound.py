@@ -10,7 +10,8 @@ import cupy as cp
 from rawfuse.kernels import assemble
 from rawfuse.plan.launches import Fill, Gemm, Kernel, TensorMap
 from rawfuse.plan.memory import Address, Port
-from rawfuse.runtime import cublas, tensor_maps
+from rawfuse.runtime import tensor_maps
+from rawfuse.runtime.cublas import Multiplier
 from rawfuse.runtime.launcher import Launcher
 
 # Every address is an offset from one of a call's bases: the input's, the output's, the scratch's, or zero.
@@ -70,11 +71,12 @@ class BoundFill:
 
 class BoundGemm:
     def __init__(self, gemm: Gemm, locate: Locate) -> None:
-        self._multiply = partial(cublas.handle_for(cp.cuda.runtime.getDevice()).multiply, gemm)
-        self._places = [locate(each) for each in (gemm.input, gemm.weight, gemm.result, gemm.workspace)]
+        buffers = gemm.input.buffer, gemm.weight.buffer, gemm.result.buffer, gemm.workspace
+        self._places = [locate(Address(buffer)) for buffer in buffers]
+        self._multiplier = Multiplier(gemm, bias=locate(Address(gemm.bias))[1] if gemm.bias else None)
 
     def prepare(self, bases: Bases, stream: int) -> Callable[[], object]:
-        return partial(self._multiply, stream, *(bases[base] + offset for base, offset in self._places))
+        return self._multiplier.prepare(stream, *(bases[base] + offset for base, offset in self._places))
 
 
 def _put(data: bytearray, at: int, field: bytes) -> None:

@@ -12,6 +12,7 @@ from rawfuse.runtime.prepared import Calls
 
 _calls: WeakKeyDictionary[Layer, Calls] = WeakKeyDictionary()
 _get_device, _set_device = cp.cuda.runtime.getDevice, cp.cuda.runtime.setDevice
+_array, _allocate = cp.ndarray, cp.cuda.alloc
 
 
 def run(model: Layer, x: DeviceArray, out: DeviceArray | None, tf32: bool) -> DeviceArray:
@@ -32,12 +33,12 @@ def run(model: Layer, x: DeviceArray, out: DeviceArray | None, tf32: bool) -> De
 
     output = call.output
     if out is not None:
-        model.require_out(out, x, output.shape)
-        if output.matches(out) and not call.reads(x, out):
-            call.executable(x, out)
+        if output.fits(out, device) and not call.reads(x, out):
+            call.executable.queue(x, out)
             return out
-    result = output.laid_over(cp.ndarray(output.sizes_in_memory, output.dtype))
-    call.executable(x, result)
+        model.require_out(out, x, output.shape)
+    result = _array(output.shape, output.dtype, _allocate(output.nbytes), output.unusual_strides)
+    call.executable.queue(x, result)
     if out is None:
         return result
     cp.copyto(out, result)

@@ -41,7 +41,7 @@ def _packed(stored: Stored) -> DeviceArray:
     weight = device_copy(replace(stored, halves=0))
     packing = Packing(len(weight), Form(stored.parameter.shape[1], stored.halves))
     packed = cp.empty(packing.weight_bytes, np.uint8)
-    Executable(Program.of(packing.pack_weights()), {})(weight, packed)
+    Executable(Program.of(packing.pack_weights()), {}).queue(weight, packed)
     return packed
 
 

@@ -37,12 +37,12 @@ class Executable:
         launches = list(in_ranges(launches, names)) if names else launches  # and then there are no graphs to hide them
         self._one_by_one, self._grouped = _preparing(launches), _preparing(list(_in_replays(launches)))
 
-    def __call__(self, x: DeviceArray, out: DeviceArray) -> None:
+    def queue(self, x: DeviceArray, out: DeviceArray) -> None:
         stream = _current_stream()
         # The pool reuses memory in stream order, so the scratch can go back to it as soon as the work is queued.
         scratch = _allocate(self._scratch_bytes) if self._scratch_bytes else None
         # A capture cannot take the launch of another graph.
-        calls = self._one_by_one if keep_if_capturing(stream, self, scratch, x, out) else self._grouped
+        calls = self._one_by_one if stream.ptr and keep_if_capturing(stream, self, scratch, x, out) else self._grouped
         for call in calls((x.data.ptr, out.data.ptr, 0 if scratch is None else scratch.ptr, 0), stream.ptr):
             call()
 

@@ -1,5 +1,6 @@
 """Arrays as the planner sees them, and the planner's output as an array."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -32,16 +33,16 @@ class Output:
     """A dense array whose axes may lie in any order."""
 
     def __init__(self, tensor: Tensor) -> None:
-        self._order = tensor.order_in(tensor.shape)
-        self._restoring = None if list(self._order) == sorted(self._order) else np.argsort(self._order).tolist()
         self.shape, self.dtype = tensor.shape, np.dtype(tensor.element.name)
-        self.sizes_in_memory = tuple(tensor.shape[axis] for axis in self._order)
+        self.nbytes = math.prod(self.shape) * self.dtype.itemsize
+        self._strides = tuple(stride * self.dtype.itemsize for stride in tensor.strides)
+        self._long_axes = [axis for axis, size in enumerate(self.shape) if size > 1]
+        self.unusual_strides = None if not self.nbytes or tensor.is_dense_in(self.shape) else self._strides
 
-    def laid_over(self, memory: DeviceArray) -> DeviceArray:
-        """The output as a view of a C-contiguous array of `sizes_in_memory`."""
-        return memory.transpose(self._restoring) if self._restoring else memory
-
-    def matches(self, out: DeviceArray) -> bool:
-        """Whether the kernels can write straight to `out`, which has the right shape and dtype."""
-        in_memory = out.transpose(self._order) if self._restoring else out
-        return bool(in_memory.flags.c_contiguous and out.data.ptr % VECTOR_BYTES == 0)
+    def fits(self, out: Any, device: int) -> bool:
+        """Whether the kernels can write straight to `out`."""
+        if not (on_device(out) and out.shape == self.shape and out.dtype == self.dtype):
+            return False
+        strides, memory = out.strides, out.data
+        alike = strides == self._strides or all(strides[axis] == self._strides[axis] for axis in self._long_axes)
+        return bool(alike and memory.device_id == device and memory.ptr % VECTOR_BYTES == 0)

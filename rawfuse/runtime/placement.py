@@ -13,7 +13,7 @@ import numpy as np
 from rawfuse.layers.arrays import DeviceArray
 from rawfuse.plan.memory import Address, Port
 from rawfuse.plan.program import Program
-from rawfuse.plan.schedule.hopper import launched_like_product
+from rawfuse.plan.schedule.warpgroups import launched_like_product
 from rawfuse.runtime.executable import Executable
 from rawfuse.runtime.gpu import device_target
 
@@ -26,7 +26,7 @@ def pair_order(device: int) -> DeviceArray:
     def places(abreast: int) -> list[int]:
         found, arguments = cp.empty(target.sm_count, np.uint32), {"places": Address(Port.OUTPUT)}
         kernel = launched_like_product("locate", target.sm_count // abreast, abreast, target.shared_bytes_per_sm // 2)
-        Executable(Program.of([kernel.extended({}, arguments)]), {})(found, found)
+        Executable(Program.of([kernel.extended({}, arguments)]), {}).queue(found, found)
         return list(found.get()[: kernel.blocks : abreast])
 
     position = {place: at for at, place in enumerate(places(1))}

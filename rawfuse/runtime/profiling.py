@@ -7,7 +7,7 @@ from functools import partial
 from cupy.cuda import nvtx
 
 from rawfuse.plan import Plan
-from rawfuse.plan.steps import origins
+from rawfuse.plan.steps import layers_of
 from rawfuse.runtime.bound import Bases, Bound
 
 _MOST_LAYERS_NAMED = 12
@@ -19,7 +19,7 @@ def step_names(plan: Plan) -> list[tuple[str, int]]:
         return []
     names = []
     for number, (steps, launches) in enumerate(plan.steps, 1):
-        layers = [str(origin) for origin in origins(*(stage for step in steps for stage in step.stages))]
+        layers = [str(origin) for origin in layers_of(steps)]
         listed = layers[:_MOST_LAYERS_NAMED] + ["..."] * (len(layers) > _MOST_LAYERS_NAMED)
         names.append((f"rawfuse step {number} ({', '.join(listed)})", len(launches)))
     return names

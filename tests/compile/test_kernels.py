@@ -10,7 +10,7 @@ from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Kernel
 from rawfuse.plan.memory import Address, Port, Tensor
 from rawfuse.plan.packing import Form, Packing
-from rawfuse.plan.schedule.hopper import launched_like_product
+from rawfuse.plan.schedule.warpgroups import launched_like_product
 from rawfuse.runtime.layout import input_tensor
 from tests import models, networks, tilings
 from tests.compile.nvrtc import build

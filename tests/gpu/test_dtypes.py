@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import rawfuse as rf
-from tests.gpu.helpers import assert_matches, input_for, relative_error, run
+from tests.gpu.helpers import assert_matches, input_for, normal, relative_error, run
 from tests.models import MODELS, PRODUCTS, build, linear, randomised
 
 HALVES = [np.float16, ml_dtypes.bfloat16]
@@ -64,3 +64,16 @@ def test_one_model_takes_every_dtype_in_turn():
         assert_matches(model.train(), x.astype(dtype))
         assert_matches(model.eval(), x.astype(dtype))
     assert model.children["0"].num_batches_tracked == 5
+
+
+@pytest.mark.parametrize("path", ["native", "cublas"], indirect=True)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, *HALVES])
+@pytest.mark.parametrize("view", ["dense", "transposed", "sliced", "transposed and sliced"])
+@pytest.mark.parametrize(("depth", "cols"), [(120, 136), (33, 1), (1, 77), (7, 2000)])
+@pytest.mark.parametrize("after", [[], [rf.SiLU()], [rf.Max(0)]], ids=repr)
+def test_a_linear_in_its_inputs_dtype_on_any_matrix(cp, path, dtype, view, depth, cols, after):
+    layer, margin = rf.Linear(depth, cols), 3 * ("sliced" in view)
+    layer.load_state_dict({key: value.astype(dtype) for key, value in layer.state_dict().items()})
+    values = normal(9000 + margin, depth + margin).astype(dtype)
+    x = cp.asarray(values.T.copy()).T if "transposed" in view else cp.asarray(values)
+    assert_matches(rf.Sequential(layer, *after), x[margin:, margin:])

@@ -6,6 +6,7 @@ import time
 import weakref
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -15,10 +16,10 @@ from tests import every_layer
 from tests.cluster import assert_maps_blocks
 from tests.gpu.helpers import assert_matches, normal, run
 from tests.models import build
-from tests.producers import OnStreamByDlpack, OnStreamByInterface
+from tests.producers import OnStreamByDlpack, OnStreamByExchange, OnStreamByInterface
 
 EXPORTS = sorted(Path(__file__).parents[1].glob("fixtures/pytorch/*-dynamo20.onnx"))
-producers = pytest.mark.parametrize("producer", [OnStreamByDlpack, OnStreamByInterface])
+producers = pytest.mark.parametrize("producer", [OnStreamByDlpack, OnStreamByExchange, OnStreamByInterface])
 
 
 def keep_busy(busy):
@@ -92,6 +93,14 @@ def test_everything_that_takes_an_array_takes_a_foreign_one(cp, producer):
     np.testing.assert_array_equal(layer.weight, x.get())
     assert layer.explain(foreign) == layer.explain(x)
     assert rf.check(layer, foreign)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
+def test_foreign_arrays_at_one_address_keep_their_own_dtype_and_layout(cp, dtype):
+    x = cp.asarray(normal(6, 6).astype(dtype))
+    for view in (x, x.T, x[:3], x[:, ::2], x[0], x[0, 0, ...]):
+        y = rf.Identity()(OnStreamByExchange(view, cp.cuda.Stream.null))
+        np.testing.assert_array_equal(y.get(), view.get(), strict=True)
 
 
 def test_a_model_that_has_run_is_saved_and_pickled_with_its_state_and_no_caches(cp, tmp_path):

@@ -191,9 +191,9 @@ from rawfuse.plan import typical_target
 from rawfuse.runtime import gpu
 gpu.device_target = lambda device: typical_target("sm_80")
 cp.ones((256, 256), "f") @ cp.ones((256, 256), "f")
-layer = rf.Linear(16, 256, bias=False)
-layer.weight = np.ones((256, 16), "f")
-print(*cp.unique(layer(cp.full((256, 16), 1 + 2**-12, "f"))).tolist())
+layer, x = rf.Linear(32, 256, bias=False), cp.full((8192, 32), 1 + 2**-12, "f")
+layer.weight = np.ones((256, 32), "f")
+print("cuBLAS" in layer.explain(x), *cp.unique(layer(x)).tolist())
 """
     printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"CUPY_TF32": "1"}, text=True)
-    assert printed.strip() == "16.00390625"
+    assert printed.strip() == "True 32.0078125"

@@ -39,8 +39,10 @@ def test_a_network_is_one_kernel_that_names_every_linear(monkeypatch, name, kind
         ((784, 256, 128, 10), 10**6, "product tall_network"),
         ((433, 32, 32, 10), 10**6, "tall_network"),
         ((64, 64, 64, 2000, 64, 64, 64), 10**5, "tall_network product product tall_network"),
-        ((16, 16), 10**6, "tall_network"),
-        ((16, 16), 1000, "product"),
+        ((24, 24), 10**6, "tall_network"),
+        ((24, 24), 2000, "product"),
+        ((16, 16), 10**6, "shallow"),
+        ((3, 8, 3), 100, "short_network"),
     ],
 )
 def test_the_planner_chooses_by_width_and_batch(widths, rows, expected):

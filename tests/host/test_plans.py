@@ -152,8 +152,8 @@ def test_instances_between_two_products_keep_their_running_statistics():
 
 def test_rows_past_the_coordinates_of_tma_go_to_cublas(monkeypatch):
     networks.force(monkeypatch, "steps")
-    x = Tensor.dense(Port.INPUT, (2**31 + 1024, 8), Element.float16)
-    assert kernels(Linear(8, 1), x, HOPPER) == "cublas tail"
+    x = Tensor.dense(Port.INPUT, (2**31 + 1024, 24), Element.float16)
+    assert kernels(Linear(24, 1), x, HOPPER) == "cublas map"
 
 
 @pytest.mark.parametrize(
@@ -190,6 +190,52 @@ def test_a_tall_product_packs_most_of_its_own_input():
 def test_halves_are_read_where_they_lie_if_their_rows_are_aligned(depth, strides, skew, expected):
     x = Tensor(Port.INPUT, (8192, depth), strides, Element.float16, skew)
     assert kernels(Linear(depth, 256), x, HOPPER) == expected
+
+
+def linear_in(dtype, depth, cols):
+    layer = Linear(depth, cols)
+    layer.bias = layer.bias.astype(dtype)
+    return layer
+
+
+@pytest.mark.parametrize(
+    ("layers", "element", "expected", "sums"),
+    [
+        ([Linear(512, 256)], "float32", "cublas", "float32"),
+        ([Linear(512, 256)], "float64", "cublas", "float64"),
+        ([Linear(512, 256), SiLU()], "float32", "cublas map", "float32"),
+        ([Linear(512, 256)], "float16", "cublas map", "float32"),  # its bias must not be rounded
+        ([linear_in("float16", 512, 256)], "float16", "cublas", "float16"),
+        ([Linear(512, 256, bias=False), Min(1)], "float16", "cublas tail finish", "float16"),
+        ([linear_in("float16", 512, 256), GroupNorm(8, 256)], "float16", "cublas tail", "float32"),
+        ([linear_in("float16", 512, 256), BatchNorm(256)], "float16", "cublas tail finish map", "float32"),
+    ],
+)
+def test_cublas_adds_the_bias_and_stores_halves_where_nothing_is_lost(layers, element, expected, sums):
+    model, x = rf.Sequential(*layers), Tensor.dense(Port.INPUT, (8192, 512), Element[element])
+    assert kernels(model, x, TURING) == expected
+    assert plan(model, x, TURING).program.launches[0].result.element.name == sums
+
+
+@pytest.mark.parametrize(
+    ("layer", "element", "expected"),
+    [
+        (linear_in("float16", 512, 256), "float16", "cublas"),
+        (Linear(120, 64), "float32", "cublas"),
+        (Linear(512, 96), "float32", "transpose product"),  # cuBLAS could pass the bound on the error
+        (Linear(120, 4096), "float32", "transpose pack product"),
+        (Linear(512, 4), "float32", "stream"),
+        (Linear(512, 4), "float64", "cublas"),
+    ],
+)
+def test_a_transposed_input_is_turned_only_if_that_pays(layer, element, expected):
+    x = Tensor.dense(Port.INPUT, (10**5, layer.in_features), Element[element], (1, 0))
+    assert kernels(layer, x, HOPPER) == expected
+
+
+def test_an_input_with_neither_rows_nor_columns_along_memory_is_turned_before_it_is_streamed():
+    x = Tensor.dense(Port.INPUT, (8, 16, 168, 1173), Element.float32, (0, 2, 3, 1))
+    assert kernels(Linear(1173, 56), x, HOPPER) == "transpose stream"
 
 
 def test_only_a_group_beyond_the_chip_is_read_twice():
@@ -294,13 +340,13 @@ def test_no_text_of_the_users_reaches_the_source(rows):
 
 def test_explain_names_the_path_and_gives_source_on_request(monkeypatch):
     networks.force(monkeypatch, "steps")
-    model = rf.Sequential(Linear(4, 4), SiLU())
-    assert "split float32 product on wgmma" in model.explain((10**6, 4), arch="sm_90a")
-    assert "tf32 product on wgmma" in model.explain((10**6, 4), arch="sm_90a", precision="tf32")
-    assert "16-bit product on wgmma" in model.explain(np.ones((20, 4), np.float16), arch="sm_90a", precision="tf32")
-    assert "cuBLAS (tf32" in model.explain((20, 4), arch="sm_80", precision="tf32")
-    assert "cuBLAS (float64" in model.explain(np.ones((20, 4)), arch="sm_90a")
-    assert "cuBLAS (float32" in model.explain(np.ones((20, 4), np.float32), arch="sm_80")
-    assert "on the host" in model.explain(np.ones((2, 4), np.float32))
-    assert "__global__" not in model.explain((2, 4), arch="sm_80")
-    assert "__global__" in model.explain((2, 4), arch="sm_80", source=True)
+    model, shape = rf.Sequential(Linear(40, 400), SiLU()), (10**5, 40)
+    assert "split float32 product on wgmma" in model.explain(shape, arch="sm_90a")
+    assert "tf32 product on wgmma" in model.explain(shape, arch="sm_90a", precision="tf32")
+    assert "16-bit product on wgmma" in model.explain(np.ones(shape, np.float16), arch="sm_90a", precision="tf32")
+    assert "cuBLAS (tf32" in model.explain(shape, arch="sm_80", precision="tf32")
+    assert "cuBLAS (float64" in model.explain(np.ones(shape), arch="sm_90a")
+    assert "cuBLAS (float32" in model.explain(np.ones(shape, np.float32), arch="sm_80")
+    assert "on the host" in model.explain(np.ones(shape, np.float32))
+    assert "__global__" not in model.explain(shape, arch="sm_80")
+    assert "__global__" in model.explain(shape, arch="sm_80", source=True)

@@ -3,19 +3,20 @@
 from dataclasses import replace
 
 from rawfuse.plan.elements import Element
-from rawfuse.plan.launches import Argument, Divisor, Kernel, Launch, Part
+from rawfuse.plan.launches import Argument, Divisor, Launch
 from rawfuse.plan.memory import Address, PairOrder, Tensor
 from rawfuse.plan.schedule.operands import prepare_operands
-from rawfuse.plan.schedule.tail import STRIP_ROWS, tail_kernel
+from rawfuse.plan.schedule.tail import STRIP_ROWS, Tail, tail_kernel
 from rawfuse.plan.schedule.tiling import BAND, Tiling
+from rawfuse.plan.schedule.warpgroups import launched_like_product, wgmma
 from rawfuse.plan.steps import Pending, Product
 from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import TILE_ROWS, WARP
 
 
-def on_hopper(pending: Pending, product: Product, tiling: Tiling, target: Target) -> list[Launch]:
+def on_hopper(pending: Pending, product: Product, stages: Tail, tiling: Tiling, target: Target) -> list[Launch]:
     form, operands = tiling.form, prepare_operands(pending, product, tiling)
-    tail, finish = tiling.tail.on_tiles(TILE_ROWS if tiling.whole_tasks else STRIP_ROWS, tiling.tile_cols, target)
+    tail, finish = stages.on_tiles(TILE_ROWS if tiling.whole_tasks else STRIP_ROWS, tiling.tile_cols, target)
     tiles = tiling.sliced_panels * tiling.abreast
     sums = Tensor.scratch((tiling.slices, tiles, tiling.tile_values), Element.float32)
     constants = {"BAND": BAND, "ABREAST": tiling.abreast, **form.constants}
@@ -56,25 +57,3 @@ def on_hopper(pending: Pending, product: Product, tiling: Tiling, target: Target
     add = tail_kernel(tiles * TILE_ROWS // STRIP_ROWS, sums, tiling.slices)
     add = add.extended({"TILE_ROWS": STRIP_ROWS, "FROM_TASKS": 1, **constants}, tasks)
     return [*operands.launches, multiply, tail.added_to(operands.guard.added_to(add)), *finish]
-
-
-def launched_like_product(
-    name: str, clusters: int, abreast: int, shared_bytes: int, parts: tuple[Part, ...] = ()
-) -> Kernel:
-    constants = {"CLUSTERS": f"__cluster_dims__({abreast})" if abreast > 1 else ""}  # even 1 would change the placement
-    return Kernel(
-        name, clusters * abreast, 16 * WARP, constants, {}, shared_bytes=shared_bytes, arch="sm_90a", parts=parts
-    )
-
-
-def wgmma(width: int, element: Element, from_registers: bool) -> dict[str, str]:
-    """The instruction's text, which lists every sum. kernels/wgmma.cuh gives the operands that follow those."""
-    kind, count = "bf16" if element is Element.bfloat16 else "f16", width // 2
-    *sums, add, weight = (f"%{at}" for at in range(count + 2))
-    x = "{" + ", ".join(f"%{count + 2 + at}" for at in range(4)) + "}" if from_registers else f"%{count + 2}"
-    name = f"wgmma.mma_async.sync.aligned.m64n{width}k16.f32.{kind}.{kind}"
-    operands = f"{{{', '.join(sums)}}}, {x}, {weight}, add, 1, 1, {'0' if from_registers else '0, 0'}"
-    return {
-        "WGMMA": f'"{{.reg .pred add; setp.ne.b32 add, {add}, 0; {name} {operands};}}"',
-        "WGMMA_SUMS": ", ".join(f'"+f"(sums[{at}])' for at in range(count)),
-    }

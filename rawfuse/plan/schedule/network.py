@@ -7,10 +7,11 @@ from typing import TypeAlias
 
 from rawfuse.plan.launches import Launch
 from rawfuse.plan.passes import runs_within_rows, works_within_rows
+from rawfuse.plan.schedule.shallow import is_shallow
 from rawfuse.plan.schedule.short_network import ShortNetwork, short_networks
 from rawfuse.plan.schedule.step import schedule
 from rawfuse.plan.schedule.tall_network import TallNetwork, tall_networks
-from rawfuse.plan.steps import Core, Product, Step, origins
+from rawfuse.plan.steps import Core, Product, Step, layers_of
 from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import DEEPEST_TALL_NETWORK, WIDEST_NETWORK, ceil_div
 
@@ -36,8 +37,7 @@ class Choice:
 
     def launches(self, target: Target) -> list[Launch]:
         if self.network:
-            layers = origins(*(stage for step in self.steps for stage in step.stages))
-            return [self.network.kernel().extended({}, {}, layers=layers)]
+            return [self.network.kernel().extended({}, {}, layers=layers_of(self.steps))]
         return [launch for step in self.steps for launch in schedule(step, target)]
 
 
@@ -67,7 +67,7 @@ def networks(steps: Sequence[Step], target: Target) -> list[Network]:
     if len(cores) >= _FEWEST_CORES:
         return [*tall_networks(steps, target), *short_networks(steps, target)]
     tiny = max(products[0].depth, products[0].features) <= _TINY and math.prod(steps[0].input.shape) >= _MANY_VALUES
-    return list(tall_networks(steps, target)) if tiny else []
+    return list(tall_networks(steps, target)) if tiny and not any(map(_is_shallow, steps)) else []
 
 
 def _fastest(steps: Sequence[Step], target: Target) -> Choice:
@@ -75,11 +75,17 @@ def _fastest(steps: Sequence[Step], target: Target) -> Choice:
     return next(choice for choice in choices if not choice.network or choice.network.fits)
 
 
+def _is_shallow(step: Step) -> bool:
+    return isinstance(step.core, Product) and is_shallow(step.core, step.tail)
+
+
 def _microseconds_alone(step: Step) -> float:
     values, size = math.prod(step.input.shape), step.input.source.element.size
     time = _A_STEP + (values + math.prod(step.result.shape if step.result else ())) * size * _A_BYTE
     if isinstance(product := step.core, Product):
         rows, thirds = values // product.depth, 3 if size > 2 and not product.tf32 else 1
-        time += (rows > 4) * _MORE_THAN_FOUR_ROWS + min(rows / 1024, 1) * product.depth * _A_DEPTH + rows * _A_ROW
-        time += values * product.features * _A_MULTIPLY_ADD * thirds / 3
+        time += (rows > 4) * _MORE_THAN_FOUR_ROWS
+        if not _is_shallow(step):
+            time += min(rows / 1024, 1) * product.depth * _A_DEPTH + rows * _A_ROW
+            time += values * product.features * _A_MULTIPLY_ADD * thirds / 3
     return time + sum(isinstance(stage, Core) for stage in step.tail) * _A_LATER_CORE

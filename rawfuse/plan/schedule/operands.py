@@ -7,7 +7,7 @@ from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Argument, Divisor, Extension, Kernel, Launch, TensorMap, reading
 from rawfuse.plan.memory import Address, Scratch, Stored, Tensor
 from rawfuse.plan.packing import ROW_SCALE_BYTES, Form, Packing
-from rawfuse.plan.schedule.pointwise import schedule_map, transposing
+from rawfuse.plan.schedule.pointwise import schedule_map
 from rawfuse.plan.schedule.tiling import Tiling
 from rawfuse.plan.steps import Pending, Product, origins, tensors
 from rawfuse.plan.tiles import QUAD, WARP, ceil_div, round_down_to_power_of_two, round_up, vector_width
@@ -64,19 +64,14 @@ def usual_form(product: Product) -> Form:
     return Form(product.depth, 2 if scaled and not product.tf32 else 1, scaled)
 
 
-def possible_forms(pending: Pending, product: Product) -> list[Form]:
+def possible_forms(pending: Pending, product: Product) -> tuple[Form, ...]:
     usual = usual_form(product)
     raw = usual.scaled and pitch_in_place(pending, product)
-    return [usual, Form(product.depth, 2, raw_input=True)] if raw else [usual]
+    return (usual, Form(product.depth, 2, raw_input=True)) if raw else (usual,)
 
 
 def prepare_operands(pending: Pending, product: Product, tiling: Tiling) -> Operands:
-    prepare, rows = _scaled if tiling.form.scaled else _plain, Tensor.scratch(pending.shape, product.element)
-    # Reading along rows that do not lie along memory would waste most of each sector.
-    if turn := transposing(pending, rows):
-        operands = prepare(Pending(rows, (), rows.shape), product, tiling)
-        return replace(operands, launches=[turn, *operands.launches])
-    return prepare(pending, product, tiling)
+    return (_scaled if tiling.form.scaled else _plain)(pending, product, tiling)
 
 
 def pitch_in_place(pending: Pending, product: Product) -> int:
@@ -89,7 +84,7 @@ def pitch_in_place(pending: Pending, product: Product) -> int:
 
 
 def _input_map(source: Tensor, pitch: int, tiling: Tiling) -> TensorMap:
-    halves, rows = source.element.size // 2, tiling.tail.view.rows
+    halves, rows = source.element.size // 2, tiling.extent.rows
     return TensorMap(Address(source.buffer), rows, tiling.form.depth * halves, pitch * halves, tiling.input_box_rows)
 
 

@@ -1,36 +1,68 @@
-"""The launches of a product and its tail: streamed, on our Hopper kernel, or on cuBLAS."""
+"""Chooses the way to run a product and its tail: shallow, streamed, on our Hopper kernel, or on cuBLAS."""
+
+import math
 
 from rawfuse.plan.elements import Element
-from rawfuse.plan.launches import Gemm, Launch
-from rawfuse.plan.memory import Address, Scratch, Tensor
+from rawfuse.plan.launches import Launch
+from rawfuse.plan.memory import Tensor
+from rawfuse.plan.schedule.cublas import as_matrix, microseconds_on_cublas, on_cublas
 from rawfuse.plan.schedule.hopper import on_hopper
 from rawfuse.plan.schedule.operands import possible_forms
-from rawfuse.plan.schedule.pointwise import schedule_map
+from rawfuse.plan.schedule.pointwise import transposing
+from rawfuse.plan.schedule.shallow import is_shallow, shallow_kernel
 from rawfuse.plan.schedule.stream import Streaming, streaming
 from rawfuse.plan.schedule.tail import STRIP_ROWS, Tail
-from rawfuse.plan.schedule.tiling import choose_tiling
-from rawfuse.plan.steps import Pending, Product, Stage
+from rawfuse.plan.schedule.tiling import Extent, choose_tiling
+from rawfuse.plan.steps import Pending, Product, Stage, as_chain
 from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import DEEPEST_SPLIT_PRODUCT
 
 _TMA_LIMIT = 1 << 30  # its coordinates are 32-bit, signed, and count halves
-_CUBLAS_TAIL_BYTES = 256  # down a tile's column
-_CUBLAS_WORKSPACE_BYTES = 4 << 20
+_DEEPEST_PLAIN_SUM = 160  # beyond it, cuBLAS's float32 sums could pass the bound on our products' error
+_TURNING, _TURNING_A_BYTE = 2.0, 7.4e-7  # microseconds
 
 
 def schedule_product(
     pending: Pending, product: Product, stages: tuple[Stage, ...], result: Tensor, target: Target
 ) -> list[Launch]:
+    if is_shallow(product, stages):
+        return [shallow_kernel(pending, product, as_chain(stages), result, target)]
     tail = Tail.of((*pending.shape[:-1], product.cols), product, stages, result)
     stream = streaming(pending, product, target)
-    longest = max(tail.view.rows, product.features, product.depth)
-    fits_wgmma = product.element is not Element.float64 and longest < _TMA_LIMIT
+    if stream and stream.few_inputs:
+        return _streamed(stream, tail, target)
+
+    # Our kernels would waste most of each sector on rows that do not lie along memory, so those are turned first.
+    turned = Pending(Tensor.scratch(pending.shape, product.element), (), pending.shape)
+    turn = transposing(pending, turned.source)
+    if turn and stream and not (stream.is_small or stream.fills_sectors):
+        return [turn, *schedule_product(turned, product, stages, result, target)]
+    cublas_spares_turn = turn and _cublas_is_exact_enough(product, target) and as_matrix(pending, product)
+    if not _fits_wgmma(product, tail, target):
+        if stream and (stream.is_small or not cublas_spares_turn):
+            return _streamed(stream, tail, target)
+        return on_cublas(pending, product, tail, target)
+
+    rows = turned if turn else pending
+    tiling = choose_tiling(possible_forms(rows, product), Extent.of(tail), target)
+    turning = _TURNING + math.prod(pending.shape) * product.element.size * _TURNING_A_BYTE if turn else 0
+    tiled, streamed = turning + tiling.microseconds(), stream.microseconds() if stream else math.inf
+    if cublas_spares_turn and microseconds_on_cublas(product, tail) < min(tiled, streamed):
+        return on_cublas(pending, product, tail, target)
+    if stream and streamed <= tiled:
+        return _streamed(stream, tail, target)
+    return [*([turn] if turn else []), *on_hopper(rows, product, tail, tiling, target)]
+
+
+def _cublas_is_exact_enough(product: Product, target: Target) -> bool:
+    bounded = target.split_product and product.element is Element.float32 and not product.tf32
+    return not bounded or product.depth <= _DEEPEST_PLAIN_SUM
+
+
+def _fits_wgmma(product: Product, tail: Tail, target: Target) -> bool:
     too_deep = product.element is Element.float32 and product.depth > DEEPEST_SPLIT_PRODUCT
-    if target.split_product and fits_wgmma and not too_deep and not (stream and stream.few_inputs):
-        tiling = choose_tiling(possible_forms(pending, product), tail, target)
-        if not stream or tiling.microseconds() < stream.microseconds():
-            return on_hopper(pending, product, tiling, target)
-    return _streamed(stream, tail, target) if stream else _on_cublas(pending, product, tail, target)
+    too_long = max(tail.view.rows, product.features, product.depth) >= _TMA_LIMIT
+    return target.split_product and product.element is not Element.float64 and not too_deep and not too_long
 
 
 def _streamed(stream: Streaming, tail: Tail, target: Target) -> list[Launch]:
@@ -39,22 +71,3 @@ def _streamed(stream: Streaming, tail: Tail, target: Target) -> list[Launch]:
     product = stream.product
     sums = Tensor.scratch((stream.slices, tail.view.rows, product.features), product.element.real)
     return [stream.kernel((), sums), *tail.after_sums(sums, stream.slices, STRIP_ROWS, target)]
-
-
-def _on_cublas(pending: Pending, product: Product, tail: Tail, target: Target) -> list[Launch]:
-    launches: list[Launch] = []
-    source, element, rows = pending.source, product.element, tail.view.rows
-    if pending.chain or source.element is not element or not source.is_dense_in(pending.shape):
-        source = Tensor.scratch(pending.shape, element)
-        launches.append(schedule_map(pending, source))
-
-    sums = Tensor.scratch((rows, product.features), element.real)
-    if tail.result and tail.result.element is sums.element and tail.branches == 1 and not tail.pool:
-        sums = tail.result
-    operands = Address(source.buffer), Address(product.weights(aligned=False).buffer), Address(sums.buffer)
-    workspace = Address(Scratch(_CUBLAS_WORKSPACE_BYTES))
-    sizes = _CUBLAS_WORKSPACE_BYTES, rows, product.features, product.depth
-    launches.append(Gemm(product.layers, element, product.tf32, *operands, workspace, *sizes))
-    if sums is tail.result and tail.is_pointwise and not tail.chains["after_product"]:
-        return launches
-    return launches + tail.after_sums(sums, 1, _CUBLAS_TAIL_BYTES // element.real.size, target)

@@ -9,9 +9,9 @@ from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Argument, Function, Kernel, Part
 from rawfuse.plan.memory import Buffer, OnChip
 from rawfuse.plan.passes import Pass, passes_of
-from rawfuse.plan.schedule.hopper import launched_like_product
 from rawfuse.plan.schedule.parts import part_for, within_warp
 from rawfuse.plan.schedule.strips import SHARED_BYTES, Strip, pitch_for
+from rawfuse.plan.schedule.warpgroups import launched_like_product
 from rawfuse.plan.steps import Product, Step
 from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import QUAD, WARP, ceil_div, power_of_two, round_up, vector_width

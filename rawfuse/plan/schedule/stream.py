@@ -13,8 +13,9 @@ from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import DEEPEST_SPLIT_PRODUCT, WARP, ceil_div, round_down_to_power_of_two, round_up
 
 _SHALLOWEST = 128  # for few columns; below it, most of the work would be adding up and storing
+_SIDE_BY_SIDE = 8  # rows
 _NARROW = 64  # columns
-_SMALL_PRODUCT, _DEPTH_OF_AN_OUTPUT = 1 << 26, 64  # multiply-adds
+_SMALL_PRODUCT, _DEPTH_OF_AN_OUTPUT = 1 << 26, 64  # multiply-adds; a quarter as many without tensor cores
 _MOST_SLICES = 64  # they are added one after another
 _SHORTEST_SLICE = 4096
 _START, _BYTES_A_MICROSECOND, _FREE_COLUMNS = 3.0, 2.5e6, 36  # with more columns, arithmetic is the limit
@@ -56,6 +57,18 @@ class Streaming:
     @property
     def slices(self) -> int:
         return ceil_div(self.pending.shape[-1], self.slice_depth)
+
+    @property
+    def is_small(self) -> bool:
+        return _is_small(self.pending, self.product, self.warps)
+
+    @property
+    def fills_sectors(self) -> bool:
+        """Whether neighbouring rows of the input lie side by side, as a warp reads them if K does not."""
+        view = View.last_axis(self.pending.shape)
+        return any(
+            stride == 1 and size >= _SIDE_BY_SIDE for size, stride in view.runs(self.pending.source, view.row_axes)[-1:]
+        )
 
     def microseconds(self) -> float:
         """On an H100, for few columns."""
@@ -115,15 +128,21 @@ def streaming(pending: Pending, product: Product, target: Target) -> Streaming |
     for few_inputs, few in ((True, rows), (False, cols)):
         if few <= choices[-1].few and (few_inputs or depth >= _SHALLOWEST):
             return _arranged(pending, product, few_inputs, next(each for each in choices if few <= each.few), target)
-    # The other way is to pack the input, which costs a launch and two more passes over it.
-    if not target.split_product or product.element is not Element.float32:
+    # Otherwise cuBLAS costs the host twice as much, and packing costs a launch and two more passes over the input.
+    if target.split_product and product.element.size == 2:
         return None
-    if rows * cols * (depth + _DEPTH_OF_AN_OUTPUT) <= _SMALL_PRODUCT or depth > DEEPEST_SPLIT_PRODUCT:
+    packs = target.split_product and product.element is Element.float32
+    if _is_small(pending, product, choices[-1]) or (packs and depth > DEEPEST_SPLIT_PRODUCT):
         return _arranged(pending, product, rows <= cols, choices[-1], target)
-    if cols <= _NARROW and depth >= _SHALLOWEST * ceil_div(cols, choices[-1].few):
+    if packs and cols <= _NARROW and depth >= _SHALLOWEST * ceil_div(cols, choices[-1].few):
         tall = rows >= _TALL.each * target.sm_count
         return _arranged(pending, product, False, _TALL if tall else choices[-1], target)
     return None
+
+
+def _is_small(pending: Pending, product: Product, warps: _Warps) -> bool:
+    multiply_adds = View.last_axis(pending.shape).rows * product.features * (product.depth + _DEPTH_OF_AN_OUTPUT)
+    return multiply_adds <= _SMALL_PRODUCT // (1 if warps.tensor_cores else 4)
 
 
 def _arranged(pending: Pending, product: Product, few_inputs: bool, warps: _Warps, target: Target) -> Streaming:

@@ -1,7 +1,7 @@
 """What kernels/tail.cuh needs to run the stages after a product on tiles of its result, in whichever kernel."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from rawfuse.layers.arrays import Shape
@@ -80,6 +80,10 @@ class Tail:
     def reduces_columns(self) -> bool:
         """If so, all tiles must have one height."""
         return self.ending is not None and not self.along
+
+    def without_bias(self) -> Self:
+        """For a single Linear that has one, which is then the first stage."""
+        return replace(self, chains=self.chains | {"after_product": self.chains["after_product"][1:]})
 
     def on_tiles(self, tile_rows: int, tile_cols: int, target: Target) -> tuple[Extension, list[Launch]]:
         """With the launches that complete any partial results."""

@@ -4,7 +4,8 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import Self
 
 from rawfuse.plan.packing import Form
 from rawfuse.plan.schedule.tail import Tail
@@ -14,7 +15,7 @@ from rawfuse.plan.tiles import LINE_BYTES, TILE_ROWS, WARP, ceil_div, round_up
 BAND = 8
 _WIDTHS = (128, 64, 32)  # few, since each is a kernel to compile
 _WIDTH_STEP = 8  # of wgmma
-_SHARED_BYTES = 224 << 10  # for the tile and the stages
+_TILE_AND_STAGES_BYTES = 224 << 10
 _MOST_STAGES, _MOST_RAW_STAGES = 8, 6
 _LONG_ROW_BYTES = 16 << 10
 _MOST_SLICES = 64
@@ -39,11 +40,26 @@ _IDLE_COST = 0.65  # an idle SM leaves its power and its share of L2 to the othe
 
 
 @dataclass(frozen=True)
+class Extent:
+    """All that a tiling depends on of a product's result and its Tail."""
+
+    rows: int
+    cols: int
+    branches: int
+    granule: int
+    reduces_columns: bool
+
+    @classmethod
+    def of(cls, tail: Tail) -> Self:
+        return cls(tail.view.rows, tail.view.cols, tail.branches, tail.granule, tail.reduces_columns)
+
+
+@dataclass(frozen=True)
 class Tiling:
     """kernels/tasks.cuh explains the terms."""
 
     form: Form
-    tail: Tail
+    extent: Extent
     blocks: int  # of K
     tile_cols: int
     abreast: int
@@ -58,7 +74,7 @@ class Tiling:
     @property
     def width(self) -> int:
         """Of the sums that a block keeps in registers."""
-        return self.tail.branches * self.branch_cols
+        return self.extent.branches * self.branch_cols
 
     @property
     def input_box_rows(self) -> int:
@@ -81,7 +97,7 @@ class Tiling:
     @property
     def stages(self) -> int:
         most = _MOST_RAW_STAGES if self.form.raw_input else _MOST_STAGES
-        return min((_SHARED_BYTES - 4 * self.tile_values) // self._stage_bytes, most)
+        return min((_TILE_AND_STAGES_BYTES - 4 * self.tile_values) // self._stage_bytes, most)
 
     @property
     def shared_bytes(self) -> int:
@@ -93,11 +109,11 @@ class Tiling:
 
     @property
     def panels_down(self) -> int:
-        return ceil_div(self.tail.view.rows, TILE_ROWS)
+        return ceil_div(self.extent.rows, TILE_ROWS)
 
     @property
     def panels_across(self) -> int:
-        return ceil_div(self.tail.view.cols, self.abreast * self.tile_cols)
+        return ceil_div(self.extent.cols, self.abreast * self.tile_cols)
 
     @property
     def whole_tasks(self) -> int:
@@ -114,18 +130,18 @@ class Tiling:
     @property
     def first_wave_rows(self) -> int:
         """Of the input, that the tasks which start at once need."""
-        return min(ceil_div(self.clusters, BAND * self.panels_across) * BAND * TILE_ROWS, self.tail.view.rows)
+        return min(ceil_div(self.clusters, BAND * self.panels_across) * BAND * TILE_ROWS, self.extent.rows)
 
     def hides_packing(self, slowness: int = 1) -> bool:
         """Whether the tail warps have time to pack all but the first rows, at 1 / `slowness` of their best rate."""
-        products, features = self.form.products, self.tail.view.cols * self.tail.branches
+        products, features = self.form.products, self.extent.cols * self.extent.branches
         keeps_up = features * products >= _PRODUCTS_TO_HIDE_A_VALUE * slowness
         has_time = self.form.depth * products >= _PRODUCTS_TO_HIDE_A_TAIL
         return keeps_up and has_time and self.whole_tasks > _FEW_WAVES * self.clusters
 
     def microseconds(self) -> float:
         form = self.form
-        half_pass = 2 * self.tail.view.rows * form.depth / _BYTES_A_MICROSECOND  # over two bytes of each input value
+        half_pass = 2 * self.extent.rows * form.depth / _BYTES_A_MICROSECOND  # over two bytes of each input value
         time = max(self.multiplying, form.halves * half_pass)
         if form.scaled and not form.raw_input:
             time += _LAUNCH + (2 + form.halves) * half_pass * (_HIDDEN if self.hides_packing() else 1)
@@ -150,20 +166,21 @@ class Tiling:
         if self.sliced_panels:
             tasks = self.sliced_panels * self.slices
             time += running(tasks, self.blocks_a_slice) + _ADDING_SLICES + self.slices * _ADDING_A_SLICE
-            time += tasks * self.abreast * self.width * min(self.tail.view.rows, TILE_ROWS) * _ADDING_A_SUM
+            time += tasks * self.abreast * self.width * min(self.extent.rows, TILE_ROWS) * _ADDING_A_SUM
         return time
 
 
-def choose_tiling(forms: list[Form], tail: Tail, target: Target) -> Tiling:
-    return min(tilings(forms, tail, target), key=lambda tiling: (tiling.microseconds(), tiling.multiplying))
+@lru_cache(maxsize=256)  # layers repeat, and the search is most of a plan's time
+def choose_tiling(forms: tuple[Form, ...], extent: Extent, target: Target) -> Tiling:
+    return min(tilings(forms, extent, target), key=lambda tiling: (tiling.microseconds(), tiling.multiplying))
 
 
-def tilings(forms: list[Form], tail: Tail, target: Target) -> Iterator[Tiling]:
-    for whole in (each for form in forms for each in _shapes(form, tail, target)):
+def tilings(forms: tuple[Form, ...], extent: Extent, target: Target) -> Iterator[Tiling]:
+    for whole in (each for form in forms for each in _shapes(form, extent, target)):
         panels, fewest = whole.whole_tasks, ceil_div(whole.blocks, _MOST_FLUSHES * whole.form.stages_a_flush)
         # The panels that would leave most of the chip idle in the last wave can be cut along K. All are if it is long.
         sliced = panels if fewest > 1 else panels % whole.clusters
-        may_slice = sliced and not whole.form.raw_input and (sliced == panels or not tail.reduces_columns)
+        may_slice = sliced and not whole.form.raw_input and (sliced == panels or not extent.reduces_columns)
         most = min(max(whole.blocks // _SHORTEST_SLICE, 1), _MOST_SLICES if may_slice else 1)
         for slices in range(min(fewest, _MOST_SLICES), most + 1):
             tiling = replace(whole, sliced_panels=sliced if slices > 1 else 0, slices=slices)
@@ -171,11 +188,13 @@ def tilings(forms: list[Form], tail: Tail, target: Target) -> Iterator[Tiling]:
                 yield tiling
 
 
-def _shapes(form: Form, tail: Tail, target: Target) -> Iterator[Tiling]:
-    cols, blocks = tail.view.cols, round_up(ceil_div(form.depth, form.block_depth), form.run)
-    unit = tail.granule if tail.granule > 1 else 2 * _WIDTH_STEP  # so that tiles store whole sectors
+def _shapes(form: Form, extent: Extent, target: Target) -> Iterator[Tiling]:
+    cols, blocks = extent.cols, round_up(ceil_div(form.depth, form.block_depth), form.run)
+    unit = extent.granule if extent.granule > 1 else 2 * _WIDTH_STEP  # so that tiles store whole sectors
     for width, abreast in itertools.product(_WIDTHS, (2, 1)):
-        if (widest := width // tail.branches // unit * unit) and (abreast == 1 or cols > widest):
+        if (widest := width // extent.branches // unit * unit) and (abreast == 1 or cols > widest):
             # The same number of panels may do with narrower tiles.
             tiles = abreast * ceil_div(cols, abreast * widest)
-            yield Tiling(form, tail, blocks, round_up(ceil_div(cols, tiles), unit), abreast, target.sm_count // abreast)
+            yield Tiling(
+                form, extent, blocks, round_up(ceil_div(cols, tiles), unit), abreast, target.sm_count // abreast
+            )

@@ -9,9 +9,9 @@ from rawfuse.plan.launches import Argument, Function, Part
 from rawfuse.plan.memory import Address, Tensor
 from rawfuse.plan.packing import LINE_HALVES, Form
 from rawfuse.plan.passes import Pass
-from rawfuse.plan.schedule.hopper import wgmma
 from rawfuse.plan.schedule.operands import Weights, usual_form
 from rawfuse.plan.schedule.parts import part_for
+from rawfuse.plan.schedule.warpgroups import wgmma
 from rawfuse.plan.steps import Chain, Formula, Product
 from rawfuse.plan.tiles import ceil_div, round_up, vector_width
 
