@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from rawfuse.checkpoints import Checkpoint, FilePath
 from rawfuse.layers.arguments import allows_tf32
-from rawfuse.layers.arrays import Dtype, Floats, Shape, as_array, is_floating, on_device, on_host
+from rawfuse.layers.arrays import Dtype, Floats, Shape, as_array, is_cupys, is_floating, on_device, on_host
 from rawfuse.layers.limits import require_rank
 from rawfuse.layers.loading import Renames, successors
 from rawfuse.layers.parameter import Changes, Parameter, Statistic
@@ -118,7 +118,7 @@ class Layer(ABC):
         With `precision="tf32"`, float32 products may round their operands to 11 bits.
         """
         tf32 = precision != "float32" and allows_tf32(precision)
-        if on_device(x):
+        if is_cupys(x.__class__):
             return _run_on_device()(self, x, out, tf32)
         with as_array(x) as array:
             return _run_on_device()(self, array, out, tf32) if on_device(array) else self._run_on_host(array, out)

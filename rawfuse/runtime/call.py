@@ -1,6 +1,6 @@
 """Runs a layer on a CuPy array. The first call with a layout plans and compiles; later ones only look it up."""
 
-from weakref import WeakKeyDictionary
+import weakref
 
 import cupy as cp
 
@@ -10,7 +10,7 @@ from rawfuse.layers.parameter import Changes
 from rawfuse.plan.elements import VECTOR_BYTES
 from rawfuse.runtime.prepared import Calls
 
-_calls: WeakKeyDictionary[Layer, Calls] = WeakKeyDictionary()
+_calls: dict[int, Calls] = {}  # by the model's id, which is quicker than a weak key
 _get_device, _set_device = cp.cuda.runtime.getDevice, cp.cuda.runtime.setDevice
 _array, _allocate = cp.ndarray, cp.cuda.alloc
 
@@ -23,7 +23,7 @@ def run(model: Layer, x: DeviceArray, out: DeviceArray | None, tf32: bool) -> De
             return run(model, x, out, tf32)
 
     _set_device(device)  # until then a new thread has no context, which the driver needs
-    calls = _calls.get(model) or _calls.setdefault(model, Calls(model))
+    calls = _calls.get(id(model)) or _first_calls(model)
     layout = (x.shape, x.strides, x.dtype, memory.ptr % VECTOR_BYTES, device, tf32)
     as_of, call = calls.checked.get(layout, (None, None))
     if call is None or as_of is not Changes.latest:
@@ -43,3 +43,8 @@ def run(model: Layer, x: DeviceArray, out: DeviceArray | None, tf32: bool) -> De
         return result
     cp.copyto(out, result)
     return out
+
+
+def _first_calls(model: Layer) -> Calls:
+    weakref.finalize(model, _calls.pop, id(model), None).atexit = False
+    return _calls.setdefault(id(model), Calls(model))

@@ -1,53 +1,62 @@
 """Takes another library's device array without a copy, in the order of its stream."""
 
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
 import cupy as cp
+import numpy as np
 
 from rawfuse.layers.arrays import DeviceArray
-from rawfuse.runtime.exchange import exchanged
+from rawfuse.layers.exchange import Layout
 from rawfuse.runtime.executable import keep_if_capturing
+from rawfuse.runtime.gpu import require
 from rawfuse.runtime.keeper import Keeper
 
-_keeper, _runtime = Keeper(), cp.cuda.runtime
+_keeper = Keeper()
+_get_device, _set_device = cp.cuda.runtime.getDevice, cp.cuda.runtime.setDevice
 
 
 class Borrowed:
-    """A CuPy view for work on the current stream of its device. Its memory is not freed before that is done."""
+    """A CuPy view for work on the current stream of its device. Its memory is not freed before that is done.
 
-    def __init__(self, producer: Any, dlpack_device: tuple[int, int] | None) -> None:
-        self._producer = producer
-        if dlpack_device is None:
-            self._array, self._theirs = _by_interface(producer)
-        else:
-            self._array, self._theirs = exchanged(producer) or (_by_dlpack(producer, dlpack_device), None)
+    Our stream and `theirs`, if there is one, wait for each other.
+    """
+
+    def __init__(self, producer: object, array: DeviceArray, theirs: int | None) -> None:
+        self._producer, self._array, self._theirs = producer, array, theirs
 
     def __enter__(self) -> DeviceArray:
-        self._earlier_device, self._device = _runtime.getDevice(), self._array.data.device_id
-        _runtime.setDevice(self._device)
-        self._ours = cp.cuda.get_current_stream()
+        self._earlier_device, self._device = _get_device(), self._array.data.device_id
+        if self._device != self._earlier_device:
+            _set_device(self._device)
+        self._ours = ours = cp.cuda.get_current_stream()
         # A capture can wait for nothing outside it.
-        self._captured = keep_if_capturing(self._ours, self._producer, self._array)
-        if not self._captured:
-            _order(self._theirs, self._ours.ptr)
+        self._captured = ours.ptr and keep_if_capturing(ours, self)
+        if not self._captured and self._theirs != ours.ptr:
+            _order(self._theirs, ours.ptr)
         return self._array
 
     def __exit__(self, *_: object) -> None:
         if not self._captured:
-            _order(self._ours.ptr, self._theirs)
-            _keeper.keep((self._producer, self._array), self._array.nbytes, self._device, self._ours)
-        _runtime.setDevice(self._earlier_device)
+            if self._theirs != self._ours.ptr:
+                _order(self._ours.ptr, self._theirs)
+            _keeper.keep(self, self._array.nbytes, self._device, self._ours)
+        if self._device != self._earlier_device:
+            _set_device(self._earlier_device)
 
 
-def _by_interface(producer: Any) -> tuple[DeviceArray, int | None]:
-    """With the stream that we must still wait for."""
+def by_exchange(producer: object, layout: Layout, theirs: int) -> Borrowed:
+    return Borrowed(producer, _view(layout), theirs)
+
+
+def by_interface(producer: Any) -> Borrowed:
     interface = dict(producer.__cuda_array_interface__)
     theirs = interface.pop("stream", None)  # CuPy would block the host on it
-    return cp.asarray(SimpleNamespace(__cuda_array_interface__=interface)), theirs
+    return Borrowed(producer, cp.asarray(SimpleNamespace(__cuda_array_interface__=interface)), theirs)
 
 
-def _by_dlpack(producer: Any, dlpack_device: tuple[int, int]) -> DeviceArray:
+def by_dlpack(producer: Any, dlpack_device: tuple[int, int]) -> Borrowed:
     """The producer makes our stream wait, unless told -1."""
     with cp.cuda.Device(dlpack_device[1]):
         unordered = {"stream": -1} if keep_if_capturing(cp.cuda.get_current_stream(), producer) else {}
@@ -55,12 +64,21 @@ def _by_dlpack(producer: Any, dlpack_device: tuple[int, int]) -> DeviceArray:
             __dlpack__=lambda **options: producer.__dlpack__(**options | unordered),
             __dlpack_device__=lambda: dlpack_device,
         )
-        return cp.from_dlpack(exporter)
+        return Borrowed(producer, cp.from_dlpack(exporter), None)
+
+
+@lru_cache(maxsize=64)  # a loop of calls sees the same few addresses
+def _view(layout: Layout) -> DeviceArray:
+    """It does not own its memory."""
+    address, device, name, *sizes = layout
+    rank, dtype = len(sizes) // 2, np.dtype(require("ml_dtypes").bfloat16 if name == "bfloat16" else name)
+    memory = cp.cuda.MemoryPointer(cp.cuda.UnownedMemory(address, 0, None, device), 0)
+    return cp.ndarray(sizes[:rank], dtype, memory, [stride * dtype.itemsize for stride in sizes[rank:]])
 
 
 def _order(first: int | None, then: int | None) -> None:
     """Makes one stream wait for what is on another so far. The null stream is also called 1."""
     if first is not None and then is not None and (first or 1) != (then or 1):
         event = cp.cuda.Event(disable_timing=True)
-        _runtime.eventRecord(event.ptr, first)
-        _runtime.streamWaitEvent(then, event.ptr)
+        cp.cuda.runtime.eventRecord(event.ptr, first)
+        cp.cuda.runtime.streamWaitEvent(then, event.ptr)

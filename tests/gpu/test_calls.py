@@ -190,7 +190,7 @@ def test_a_graph_outlives_every_cache_and_its_model(cp, path, monkeypatch):
 
         for rows in range(100, 110):
             model(x[:rows])
-        assert len(call._calls[model].prepared) == 3 >= len(call._calls[model].checked)
+        assert len(call._calls[id(model)].prepared) == 3 >= len(call._calls[id(model)].checked)
         del model
         launcher._compile.cache_clear()
         cp.clear_memo()

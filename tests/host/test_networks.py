@@ -111,6 +111,6 @@ def test_any_batch_size_needs_one_of_a_few_kernels():
 
 
 def test_explain_names_the_network():
-    model = plain(8, 8, 8)
-    assert "network on few rows" in model.explain((5, 8), arch="sm_90a")
-    assert "network on wgmma" in model.explain((10**6, 8), arch="sm_90a")
+    model = plain(80, 80, 80)
+    assert "network on few rows" in model.explain((5, 80), arch="sm_90a")
+    assert "network on wgmma" in model.explain((10**6, 80), arch="sm_90a")

@@ -340,7 +340,7 @@ def test_no_text_of_the_users_reaches_the_source(rows):
 
 def test_explain_names_the_path_and_gives_source_on_request(monkeypatch):
     networks.force(monkeypatch, "steps")
-    model, shape = rf.Sequential(Linear(40, 400), SiLU()), (10**5, 40)
+    model, shape = rf.Sequential(Linear(41, 400), SiLU()), (10**5, 41)
     assert "split float32 product on wgmma" in model.explain(shape, arch="sm_90a")
     assert "tf32 product on wgmma" in model.explain(shape, arch="sm_90a", precision="tf32")
     assert "16-bit product on wgmma" in model.explain(np.ones(shape, np.float16), arch="sm_90a", precision="tf32")
