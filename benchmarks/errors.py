@@ -4,6 +4,7 @@ import cupy as cp
 import numpy as np
 
 import rawfuse as rf
+from benchmarks import markdown
 from tests.models import linear
 
 DEPTHS = [16, 64, 256, 1024, 4096, 16_384, 65_536]
@@ -34,9 +35,7 @@ def errors(weights, x):
 
 
 def print_table(corner, columns, rows):
-    for cells in ([corner, *columns], ["---", *["--:"] * len(columns)], *rows):
-        print("|", " | ".join(map(str, cells)), "|")
-    print()
+    print(markdown.table([corner, *columns], rows), end="\n\n")
 
 
 def main():

@@ -1,10 +1,11 @@
-"""Each result is checked against the reference before it is timed."""
+"""Times a call, and records with it what benchmarks/report.py needs."""
 
 import copy
 import functools
 
 import numpy as np
 
+from benchmarks.floors import floor_seconds
 from benchmarks.peers import CONTENDERS
 from rawfuse.checking import TOLERANCES, compare
 from rawfuse.demo.timing import ROUNDS, calls_per_burst
@@ -20,7 +21,16 @@ def build(cp, workload):
     return copy.deepcopy(_model(workload)), cp.random.default_rng(0).random(workload.shape, np.float32)
 
 
-def check_and_time(benchmark, cp, group, contender, model, x, **options):
+def time_call(benchmark, case, contender, call, model, x, precision="float32"):
+    benchmark.group = case
+    benchmark.extra_info |= {"contender": contender, "shape": x.shape}
+    if contender.startswith("rawfuse"):
+        benchmark.extra_info["floor_seconds"] = floor_seconds(model, x, precision)
+    benchmark.pedantic(call, iterations=calls_per_burst(call), rounds=ROUNDS)
+
+
+def check_and_time(benchmark, cp, case, contender, model, x, **options):
+    """The result is first compared with the reference."""
     call = CONTENDERS[contender](model, x, **options)
     report = compare(model, x, cp.from_dlpack(call()), **options)
     precision = options.get("precision", x.dtype.name)
@@ -29,7 +39,6 @@ def check_and_time(benchmark, cp, group, contender, model, x, **options):
     else:
         assert report, report
 
-    benchmark.group = group
     benchmark.extra_info["error"] = report.error
-    benchmark.pedantic(call, iterations=calls_per_burst(call), rounds=ROUNDS)
+    time_call(benchmark, case, contender, call, model, x, **options)
     return call

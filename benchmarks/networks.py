@@ -2,9 +2,8 @@
 
 import itertools
 
-import numpy as np
-
 import rawfuse as rf
+from benchmarks.drawing import Draw
 from rawfuse import GroupNorm, LayerNorm, Linear, SiLU
 from rawfuse.demo.workloads import Workload
 
@@ -28,13 +27,10 @@ NETWORKS = (
 )
 
 
-def draw_network(seed, draw):
+def draw_network(seed, number):
     """Rows are log-uniform up to 500,000, and widths up to 512. Half of the hidden widths are multiples of 32."""
-    generator = np.random.default_rng([seed, draw])
-
-    def size(least, most):
-        return round(np.exp(generator.uniform(np.log(least), np.log(most))))
-
+    draw = Draw(seed, number)
+    generator, size = draw.generator, draw.size
     rows, inputs, outputs, width, depth = size(1, 500_000), size(2, 512), size(1, 256), size(16, 512), size(1, 6)
     width = -(-width // 32) * 32 if generator.random() < 0.5 else width
     activation = generator.choice([rf.ReLU, rf.Tanh, rf.GELU, SiLU, rf.ELU])

@@ -1,17 +1,12 @@
-"""Layers that are bound by memory, beside PyTorch and the floor.
-
-The floor is the time to move the input, the result and the parameters once, at the rate of a copy on this card.
-"""
-
-import math
+"""Layers that are bound by memory, beside PyTorch and the floor."""
 
 import numpy as np
 import pytest
 
 import rawfuse as rf
-from benchmarks.drawing import draw_core, draw_shape
-from benchmarks.measuring import build, check_and_time
-from rawfuse.demo.timing import RestingClock, median_seconds
+from benchmarks.drawing import CORES, Draw, draw_input, draw_layer
+from benchmarks.measuring import build, check_and_time, time_call
+from rawfuse.demo.timing import RestingClock
 from rawfuse.demo.workloads import Workload
 from tests.models import randomised
 
@@ -35,47 +30,34 @@ DRAWS = 60
 DRAWN_VALUES = 200_000_000
 
 
-@pytest.fixture(scope="session")
-def copy_rate(cupy):
-    """In bytes a second, read and written."""
-    source, target = cupy.random.default_rng(0).random((2, 2**29), np.float32)
-    return 2 * source.nbytes / median_seconds(lambda: np.copyto(target, source))
-
-
-def floor_bytes(model, x):
-    result = math.prod(model.output_shape(x.shape)) * model.output_dtype(x.dtype).itemsize
-    return x.nbytes + result + sum(value.nbytes for value in model.state_dict().values())
-
-
 @pytest.mark.parametrize("contender", ["rawfuse", "torch_eager", "torch_compiled", "torch_graph"])
 @pytest.mark.parametrize("workload", MEMORY, ids=lambda workload: workload.name)
-def test_listed(benchmark, cp, copy_rate, workload, contender):
-    model, x = build(cp, workload)
-    benchmark.extra_info["floor_seconds"] = floor_bytes(model, x) / copy_rate
-    check_and_time(benchmark, cp, workload.name, contender, model, x)
+def test_listed(benchmark, cp, workload, contender):
+    check_and_time(benchmark, cp, workload.name, contender, *build(cp, workload))
 
 
-def draw_large(seed):
-    """A norm or a reduction, often with an activation, the shape of its input, and whether that is channels-last."""
-    generator = np.random.default_rng(seed)
-    shape = draw_shape(generator, DRAWN_VALUES)
-    layers = [draw_core(generator, shape)]
-    if generator.random() < 0.5:
-        activation = [rf.ReLU(), rf.SiLU(), rf.GELU()][generator.integers(3)]
-        layers.insert(0 if layers[0].gives_indices else 1, activation)
-    return randomised(rf.Sequential(*layers)), shape, len(shape) > 2 and generator.random() < 0.25
+def draw_large(seed, number):
+    """A norm or a reduction, often with an activation, the shape of its input, and its view."""
+    draw = Draw(seed, number)
+    shape = draw.shape(DRAWN_VALUES)
+    layers = [draw_layer(draw, shape, list(CORES))]
+    if draw.pick(False, True):
+        layers.insert(0 if layers[0].gives_indices else 1, draw.pick(rf.ReLU, rf.SiLU, rf.GELU)())
+    return randomised(rf.Sequential(*layers)), shape, draw.pick("dense", "dense", "dense", "channels-last")
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def time_drawn(benchmark, cp, request, number, dtype):
+    """These are too many and too large to check here. The sweep checks others like them."""
+    model, shape, view = draw_large(request.config.getoption("--seed"), number)
+    x = draw_input(cp, shape, dtype, view)
+    time_call(benchmark, f"{model!r} on {shape}, {view}", "rawfuse", lambda: model(x), model, x)
+
+
 @pytest.mark.parametrize("number", range(DRAWS))
-def test_drawn(benchmark, cp, copy_rate, request, number, dtype):
-    """These are too many and too large to check here. tests/gpu/test_random_models.py checks smaller draws."""
-    model, shape, channels_last = draw_large([request.config.getoption("--seed"), number])
-    order = (0, *range(2, len(shape)), 1) if channels_last else tuple(range(len(shape)))
-    x = cp.random.default_rng(0).random([shape[axis] for axis in order], np.float32).astype(dtype)
-    x = x.transpose(np.argsort(order).tolist())
-    model(x)
-    benchmark.group = f"drawn_{dtype}"
-    benchmark.extra_info |= {"floor_seconds": floor_bytes(model, x) / copy_rate, "plan": model.explain(x)}
-    benchmark.extra_info["channels_last"] = channels_last
-    benchmark.pedantic(lambda: model(x), iterations=20, rounds=3)
+def test_drawn_float32(benchmark, cp, request, number):
+    time_drawn(benchmark, cp, request, number, np.float32)
+
+
+@pytest.mark.parametrize("number", range(DRAWS))
+def test_drawn_float16(benchmark, cp, request, number):
+    time_drawn(benchmark, cp, request, number, np.float16)

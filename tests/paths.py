@@ -18,10 +18,9 @@ def force(monkeypatch, path, target):
     K, of "raw" input where it can be, or any kind of tests/tilings.py. The kinds of tests/networks.py put all that they
     can on one network kernel, and "steps" nothing.
     """
-    if path != "native":
-        monkeypatch.setattr(shallow, "_DEEPEST", 0)
     if path == "cublas":
         monkeypatch.setattr(product, "streaming", lambda *_: None)
+        monkeypatch.setattr(shallow, "_LONGEST_ROW", 0)
         return dataclasses.replace(typical_target("sm_75"), sm_count=target.sm_count)
     if path in networks.KINDS:
         networks.force(monkeypatch, path)

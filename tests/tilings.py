@@ -3,7 +3,7 @@
 import dataclasses
 
 import rawfuse as rf
-from rawfuse.plan.schedule import network, product, tiling
+from rawfuse.plan.schedule import network, product, shallow, tiling
 
 # Each ranks the tilings, and the highest is taken.
 KINDS = {
@@ -33,4 +33,6 @@ def force(monkeypatch, kind):
 
     monkeypatch.setattr(network, "networks", lambda *_: [])
     monkeypatch.setattr(product, "streaming", lambda *_: None)
+    monkeypatch.setattr(product, "_may_use_cublas", lambda *_: False)
+    monkeypatch.setattr(shallow, "_LONGEST_ROW", 0)
     monkeypatch.setattr(product, "choose_tiling", choose)

@@ -52,7 +52,7 @@ DEV Real gated(Real x, Real gate) { return not_far_below(x) * gate; }
 // In float, the tail beyond |x| is a power of two whose exponent is a minimax polynomial, weighted by the tail's size.
 // That is within 4e-8 everywhere and within 1e-4 of the tail to |x| = 6, for half the instructions of erf.
 DEV Real normal_cdf(Real x) {
-  if (!SINGLE) return normcdf(x);
+  if (!SINGLE) return 0.5 * erfc(-0.7071067811865476 * x);
   constexpr float TERMS[] = {7.0391792e-07f,   -9.56508939e-06f, 6.97042196e-05f, -2.60630535e-04f, -3.25593464e-05f,
                              6.98045222e-03f, -5.24609126e-02f, -0.459215164f,   -1.15110481f,     -1.f};
   float exponent = -2.18533742e-08f;

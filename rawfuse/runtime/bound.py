@@ -19,6 +19,7 @@ SCRATCH, ZERO = len(Port), len(Port) + 1
 Bases: TypeAlias = tuple[int, int, int, int]
 Locate: TypeAlias = Callable[[Address], tuple[int, int]]  # which base, and how far from it
 ADDRESSES_KEPT = 8  # a loop of calls gets the same few from the pool
+_BRIEF_BYTES = 16 << 20  # a kernel on fewer may end before the host has queued the next
 
 _pack_pointer = struct.Struct("Q").pack
 
@@ -40,6 +41,7 @@ class BoundKernel:
             else:
                 self._add_field(at, *locate(field), _pack_pointer)
         self.uses_ports = any(base < SCRATCH for _, base, _, _ in self._fields)
+        self.is_brief = sum(each.reach * each.element.size for each in set(kernel.tensors())) < _BRIEF_BYTES
 
     def _add_field(self, at: int, base: int, offset: int, encode: Callable[[int], bytes]) -> None:
         if base == ZERO:

@@ -13,7 +13,7 @@ from rawfuse.plan.memory import Address, Buffer, Port, Scratch
 from rawfuse.plan.program import Program
 from rawfuse.runtime.bound import ADDRESSES_KEPT, SCRATCH, ZERO, Bases, Bound, BoundFill, BoundGemm, BoundKernel
 from rawfuse.runtime.profiling import in_ranges
-from rawfuse.runtime.replay import Replay
+from rawfuse.runtime.replay import Habit, Replay
 
 # A graph has no way to say that it is gone, so what a capture touched stays for the life of the process.
 _captured: list[object] = []
@@ -70,4 +70,7 @@ def _in_replays(launches: Sequence[Bound]) -> Iterator[Bound]:
 
     for fits, group in groupby(launches, fits_a_graph):
         run: list[Any] = list(group)
-        yield from [Replay(run)] if fits and len(run) > 1 else run
+        if fits and len(run) > 1:
+            yield Replay(run)
+        else:
+            yield from (Habit(each) if isinstance(each, BoundKernel) and each.is_brief else each for each in run)

@@ -3,46 +3,55 @@
 import threading
 import time
 from collections import deque
+from dataclasses import dataclass, field
 from typing import Any
 
 import cupy as cp
 
 from rawfuse.runtime.gpu import require
 
-_MOST_BYTES_KEPT = 1 << 30  # besides the last two arrays; a loop that runs ahead of the GPU would pile up more
+_MOST_BYTES_KEPT = 1 << 30  # besides the last two batches; a loop that runs ahead of the GPU would pile up more
+_MOST_IN_A_BATCH, _MOST_BYTES_IN_A_BATCH = 64, 16 << 20
 _SECONDS_BETWEEN_RELEASES = 0.02
+
+
+@dataclass
+class _Batch:
+    """Small arrays share an event, since making and asking one each would add a quarter to a call."""
+
+    stream: Any
+    device: int
+    event: Any = field(default_factory=lambda: cp.cuda.Event(disable_timing=True))
+    owners: list[object] = field(default_factory=list)
+    nbytes: int = 0
 
 
 class Keeper:
     def __init__(self) -> None:
-        self._kept: deque[tuple[Any, int, int, object]] = deque()  # an event, its device, the bytes and their owner
-        self._spare_events: dict[int, Any] = {}  # by device; a new one would cost as much as the rest of `keep`
+        self._batches: deque[_Batch] = deque()
         self._bytes, self._lock = 0, threading.RLock()
-        self._changed, self._watched = threading.Condition(self._lock), False
+        self._changed = threading.Condition(self._lock)
         threading.Thread(target=self._release_when_idle, name="rawfuse", daemon=True).start()
 
     def keep(self, owner: object, nbytes: int, device: int, stream: Any) -> None:
         """Until what is on `stream` now is done. The device must be current."""
         with self._lock:
-            self._release()
-            done = self._spare_events.pop(device, None) or cp.cuda.Event(disable_timing=True)
-            done.record(stream)
-            self._kept.append((done, device, nbytes, owner))
-            self._bytes += nbytes
-            if not self._watched:
+            batch = self._batches[-1] if self._batches else None
+            joins = batch and batch.stream is stream and batch.device == device and len(batch.owners) < _MOST_IN_A_BATCH
+            if not (batch and joins and batch.nbytes + nbytes <= _MOST_BYTES_IN_A_BATCH):
+                self._release()
+                self._batches.append(batch := _Batch(stream, device))
                 self._changed.notify()
+            batch.event.record(stream)
+            batch.owners.append(owner)
+            batch.nbytes += nbytes
+            self._bytes += nbytes
 
     def _release(self) -> None:
-        kept = self._kept
-        while kept:
-            event, device, nbytes, _ = kept[0]
-            if not event.done:
-                if len(kept) == 1 or self._bytes <= _MOST_BYTES_KEPT:
-                    return
-                event.synchronize()
-            self._spare_events[device] = event
-            self._bytes -= nbytes
-            kept.popleft()
+        batches = self._batches
+        while batches and (batches[0].event.done or (len(batches) > 1 and self._bytes > _MOST_BYTES_KEPT)):
+            batches[0].event.synchronize()
+            self._bytes -= batches.popleft().nbytes
 
     def _release_when_idle(self) -> None:
         # Otherwise a query here would end a capture in another thread.
@@ -50,9 +59,7 @@ class Keeper:
         driver.cuThreadExchangeStreamCaptureMode(driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
         while True:
             with self._changed:
-                self._watched = False
-                self._changed.wait_for(lambda: self._kept)
-                self._watched = True
-                cp.cuda.runtime.setDevice(self._kept[0][1])
+                self._changed.wait_for(lambda: self._batches)
+                cp.cuda.runtime.setDevice(self._batches[0].device)
                 self._release()
             time.sleep(_SECONDS_BETWEEN_RELEASES)

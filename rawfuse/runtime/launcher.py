@@ -2,16 +2,16 @@
 
 import ctypes
 from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import cupy as cp
 
 from rawfuse.plan.launches import Kernel
-from rawfuse.runtime.gpu import NoGpuError, device_target, require
+from rawfuse.runtime.driver import Handle, driver_function
+from rawfuse.runtime.gpu import device_target, require
 
 _OLDEST_THAT_OVERLAPS = 90  # see follow_earlier_kernels in kernels/basics.cuh
-_DRIVER_INTERFACE = 12000
 _Listing = ctypes.c_char_p * 1  # of a kernel's arguments
 
 
@@ -21,7 +21,7 @@ class Launcher:
     def __init__(self, kernel: Kernel, source: str) -> None:
         driver, device = require("cuda.bindings.driver"), cp.cuda.runtime.getDevice()
         compiled = _compile(source, kernel.name, kernel.arch, kernel.shared_bytes, device)
-        self._function = _Borrowed(compiled.kernel.ptr, compiled)
+        self._function = Handle(compiled.kernel.ptr, compiled)
         blocks, threads, shared_bytes = kernel.blocks, kernel.threads, kernel.shared_bytes
 
         attribute = driver.CUlaunchAttribute()
@@ -39,13 +39,15 @@ class Launcher:
             config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
             config.sharedMemBytes, config.hStream = shared_bytes, driver.CUstream(stream)
             config.attrs, config.numAttrs = [attribute], 1
-            return _Borrowed(config.getPtr(), config)
+            return Handle(config.getPtr(), config)
 
         self._configuration, self._kernel = configuration, kernel
 
     def prepare(self, arguments: bytes, stream: int) -> Callable[[], object]:
         """A call that queues the kernel, with nothing left to convert."""
-        return partial(_launch_kernel(), self._configuration(stream), self._function, _Listing(arguments), None)
+        return partial(
+            driver_function("cuLaunchKernelEx"), self._configuration(stream), self._function, _Listing(arguments), None
+        )
 
     def node(self, arguments: bytes) -> "KernelNode":
         kernel, listing = self._kernel, _Listing(arguments)
@@ -64,31 +66,6 @@ class KernelNode(NamedTuple):
     parameters: Any
     cooperative: bool
     listing: object  # that the parameters point to
-
-
-class _Borrowed(ctypes.c_void_p):
-    """An address that keeps its owner alive."""
-
-    def __init__(self, address: int, owner: object) -> None:
-        super().__init__(address)
-        self.owner = owner
-
-
-@cache
-def _launch_kernel() -> Any:
-    """The driver's own function, since the bindings' wrapper converts every argument on every launch."""
-    driver = require("cuda.bindings.driver")
-
-    def raise_on_failure(status: int, _: object, arguments: Any) -> None:
-        if status:
-            raise RuntimeError(f"launching {arguments[1].owner.name} failed with {driver.CUresult(status)!r}")
-
-    status, address, _ = driver.cuGetProcAddress(b"cuLaunchKernelEx", _DRIVER_INTERFACE, 0)
-    if status or not address:
-        raise NoGpuError("rawfuse needs a driver for CUDA 12 or later")
-    function: Any = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(address)
-    function.errcheck = raise_on_failure
-    return function
 
 
 @lru_cache(maxsize=1024)

@@ -1,4 +1,4 @@
-"""Queues a run of launches with one call to the driver, as a CUDA graph of our own.
+"""Queues launches as a CUDA graph of our own, which the driver takes in half the time of even one kernel.
 
 The graph is built node by node. Capturing one would make a device-wide wait in any other thread an error meanwhile.
 """
@@ -11,10 +11,12 @@ from functools import lru_cache, partial
 from typing import Any
 
 from rawfuse.runtime.bound import ADDRESSES_KEPT, SCRATCH, Bases, BoundFill, BoundKernel
+from rawfuse.runtime.driver import Handle, driver_function
 from rawfuse.runtime.gpu import require
 from rawfuse.runtime.launcher import KernelNode
 
 _CALLS_BEFORE_A_GRAPH = 2  # so that a shape or an address that comes only once builds none
+_CALLS_BEFORE_A_HABIT = 32  # a single kernel saves 2 microseconds a call, and building takes about 100
 _OUT_OF_MEMORY = 2
 
 
@@ -28,6 +30,26 @@ class Replay:
         return partial(self._graphs(bases[SCRATCH], stream).launch, bases)
 
 
+class Habit:
+    """A single kernel, which gets a graph for any addresses that recur. Moving one would cost more than it saves."""
+
+    def __init__(self, kernel: BoundKernel) -> None:
+        self._kernel = kernel
+
+    def prepare(self, bases: Bases, stream: int) -> Callable[[], object]:
+        call, calls = self._kernel.prepare(bases, stream), 0
+
+        def launch() -> None:
+            nonlocal call, calls
+            calls += 1
+            if calls == _CALLS_BEFORE_A_HABIT:
+                graph = _Graph([self._kernel], stream)
+                call = graph.queue if graph.builds(bases) else call
+            call()
+
+        return launch
+
+
 class _Graph:
     """For one stream and one place of the scratch. Where the input or the output moves, only their kernels change."""
 
@@ -35,6 +57,7 @@ class _Graph:
         self._driver, self._launches, self._stream = require("cuda.bindings.driver"), launches, stream
         self._lock, self._calls = threading.Lock(), 0
         self._executable: Any = None
+        self.queue: Callable[[], object]  # once it is built
         self._bases: Bases | None = None
         self._handles: list[Any] = []  # of the nodes that move
         self._nodes: list[KernelNode] = []
@@ -46,11 +69,11 @@ class _Graph:
             if bases != self._bases:
                 if self._executable:
                     self._move(bases)
-                elif not self._builds_now(bases):
+                elif not self._is_due() or not self.builds(bases):
                     for launch in self._launches:
                         launch.prepare(bases, self._stream)()
                     return
-            _checked(self._driver.cuGraphLaunch(self._executable, self._stream))
+            self.queue()
 
     def _move(self, bases: Bases) -> None:
         """Launches that are already queued keep their arguments."""
@@ -63,25 +86,28 @@ class _Graph:
                 self._nodes[at] = node
         self._bases = bases
 
-    def _builds_now(self, bases: Bases) -> bool:
+    def _is_due(self) -> bool:
         self._calls += 1
-        if self._calls == _CALLS_BEFORE_A_GRAPH + 1:
-            with suppress(MemoryError):  # a graph only saves time, and part of the call may be queued already
-                self._build(bases)
+        return self._calls == _CALLS_BEFORE_A_GRAPH + 1
+
+    def builds(self, bases: Bases) -> bool:
+        with suppress(MemoryError):  # a graph only saves time, and part of the call may be queued already
+            self._build(bases)
         return bool(self._executable)
 
     def _build(self, bases: Bases) -> None:
         driver, handles = self._driver, list[Any]()
-        graph = self._owned(_checked(driver.cuGraphCreate(0)), driver.cuGraphDestroy)
+        graph = _owned(_checked(driver.cuGraphCreate(0)), driver.cuGraphDestroy)
         for launch in self._launches:
             if isinstance(launch, BoundKernel):
-                handles.append(self._add_kernel(graph, handles[-1:], launch, bases))
+                handles.append(self._add_kernel(graph.value, handles[-1:], launch, bases))
             else:
-                handles.append(self._add_fill(graph, handles[-1:], launch, bases))
+                handles.append(self._add_fill(graph.value, handles[-1:], launch, bases))
         self._handles = [handle for handle, launch in zip(handles, self._launches, strict=True) if launch.uses_ports]
         self._nodes = list(self._nodes_at(bases))
-        self._executable = self._owned(_checked(driver.cuGraphInstantiate(graph, 0)), driver.cuGraphExecDestroy)
-        self._bases = bases
+        executable = _owned(_checked(driver.cuGraphInstantiate(graph.value, 0)), driver.cuGraphExecDestroy, graph)
+        self.queue = partial(driver_function("cuGraphLaunch"), executable, Handle(self._stream))
+        self._executable, self._bases = executable.value, bases
 
     def _add_kernel(self, graph: Any, after: list[Any], launch: BoundKernel, bases: Bases) -> Any:
         driver, node = self._driver, _node(launch, bases)
@@ -100,10 +126,11 @@ class _Graph:
         context = _checked(driver.cuCtxGetCurrent())
         return _checked(driver.cuGraphAddMemsetNode(graph, after, len(after), parameters, context))
 
-    def _owned(self, handle: Any, destroy: Callable[[Any], object]) -> Any:
-        """The driver keeps what is still queued."""
-        weakref.finalize(self, destroy, handle).atexit = False
-        return handle
+
+def _owned(created: Any, destroy: Callable[[Any], object], needs: object = None) -> Handle:
+    """It is destroyed with its handle. The driver keeps what is still queued."""
+    weakref.finalize(handle := Handle(int(created), needs), destroy, created).atexit = False
+    return handle
 
 
 def _node(launch: BoundKernel, bases: Bases) -> KernelNode:

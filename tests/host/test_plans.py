@@ -187,14 +187,15 @@ def test_a_tall_product_packs_most_of_its_own_input():
         (512, (1, 8192), 0, "transpose product"),
     ],
 )
-def test_halves_are_read_where_they_lie_if_their_rows_are_aligned(depth, strides, skew, expected):
+def test_halves_are_read_where_they_lie_if_their_rows_are_aligned(monkeypatch, depth, strides, skew, expected):
+    networks.force(monkeypatch, "steps")
     x = Tensor(Port.INPUT, (8192, depth), strides, Element.float16, skew)
-    assert kernels(Linear(depth, 256), x, HOPPER) == expected
+    assert kernels(rf.Sequential(Linear(depth, 256), GroupNorm(8, 256)), x, HOPPER) == expected
 
 
 def linear_in(dtype, depth, cols):
     layer = Linear(depth, cols)
-    layer.bias = layer.bias.astype(dtype)
+    layer.weight, layer.bias = layer.weight.astype(dtype), layer.bias.astype(dtype)
     return layer
 
 
@@ -202,11 +203,14 @@ def linear_in(dtype, depth, cols):
     ("layers", "element", "expected", "sums"),
     [
         ([Linear(512, 256)], "float32", "cublas", "float32"),
-        ([Linear(512, 256)], "float64", "cublas", "float64"),
+        ([Linear(512, 32)], "float64", "cublas", "float64"),
+        ([Linear(512, 256)], "float64", "cublas map", "float64"),  # which multiplies faster with no bias
         ([Linear(512, 256), SiLU()], "float32", "cublas map", "float32"),
         ([Linear(512, 256)], "float16", "cublas map", "float32"),  # its bias must not be rounded
         ([linear_in("float16", 512, 256)], "float16", "cublas", "float16"),
-        ([Linear(512, 256, bias=False), Min(1)], "float16", "cublas tail finish", "float16"),
+        ([Linear(512, 256, bias=False)], "float16", "cublas", "float16"),
+        ([Linear(512, 256, bias=False), Min(1)], "float16", "cublas reduce", "float32"),
+        ([linear_in("float16", 512, 256), Min(1)], "float16", "cublas reduce", "float16"),
         ([linear_in("float16", 512, 256), GroupNorm(8, 256)], "float16", "cublas tail", "float32"),
         ([linear_in("float16", 512, 256), BatchNorm(256)], "float16", "cublas tail finish map", "float32"),
     ],
@@ -221,7 +225,7 @@ def test_cublas_adds_the_bias_and_stores_halves_where_nothing_is_lost(layers, el
     ("layer", "element", "expected"),
     [
         (linear_in("float16", 512, 256), "float16", "cublas"),
-        (Linear(120, 64), "float32", "cublas"),
+        (Linear(120, 64), "float32", "tall_network"),
         (Linear(512, 96), "float32", "transpose product"),  # cuBLAS could pass the bound on the error
         (Linear(120, 4096), "float32", "transpose pack product"),
         (Linear(512, 4), "float32", "stream"),

@@ -7,40 +7,62 @@ from rawfuse.plan.addressing import View
 from rawfuse.plan.elements import VECTOR_BYTES, Element
 from rawfuse.plan.launches import Gemm, Launch
 from rawfuse.plan.memory import Scratch, Stored, Tensor
+from rawfuse.plan.schedule.operands import copying_rows
 from rawfuse.plan.schedule.pointwise import schedule_map
+from rawfuse.plan.schedule.reduce import schedule_reduce
 from rawfuse.plan.schedule.tail import Tail
-from rawfuse.plan.steps import Pending, Product
+from rawfuse.plan.steps import Pending, Product, Reduce, as_chain, split_tail
 from rawfuse.plan.target import Target
+from rawfuse.plan.tiles import round_up
 
 _TAIL_BYTES = 256  # down a tile's column
 _WORKSPACE_BYTES, _HOPPER_WORKSPACE_BYTES = 4 << 20, 32 << 20  # as NVIDIA advises
+_WORKSPACE_BYTES_WITH_BIAS = 1 << 20  # with more, its choice among these kernels measured up to twice as slow
+_DEEP_FLOAT64, _WIDE_FLOAT64 = 160, 32  # beyond both it tells that its kernels with a bias multiply at half the rate
 _FEWEST_FEATURES_TO_ALIGN_FOR = 128  # tensor cores are slow on unaligned rows, but with fewer a copy costs more
 
-# In microseconds.
-_START, _A_BYTE = 4.0, 3.7e-7
-_A_MULTIPLY_ADD = {"float32": 4.0e-8, "tf32": 5.7e-9, "float16": 2.8e-9, "bfloat16": 2.8e-9}
+# In microseconds, fitted to the times of 130 random shapes.
+_START, _HOSTS_TIME, _AN_OPERAND_BYTE, _A_SUM_BYTE, _A_LATER_BYTE, _TILE = 8.0, 16.0, 3e-7, 6e-7, 6.5e-7, 64
+# By the bytes that all rows are aligned to.
+_A_MULTIPLY_ADD = {"half": {2: 2e-8, 4: 9e-9, 8: 9e-9, 16: 2e-9}, "tf32": {4: 1.9e-8, 8: 1.9e-8, 16: 4.4e-9}}
+_A_FLOAT32_MULTIPLY_ADD = 3.5e-8
 
 
 def on_cublas(pending: Pending, product: Product, tail: Tail, target: Target) -> list[Launch]:
     launches: list[Launch] = []
+    weight = product.weights(aligned=False)
     if not (matrix := as_matrix(pending, product)):
-        matrix = Tensor.scratch((tail.view.rows, product.depth), product.element)
-        launches.append(schedule_map(pending, Tensor.dense(matrix.buffer, pending.shape, product.element)))
+        weight = product.weights(aligned=_wants_aligning(product))
+        copy = Tensor.scratch((*pending.shape[:-1], weight.strides[0]), product.element)
+        launches.append(copying_rows(pending, copy))
+        matrix = Tensor.dense(copy.buffer, (tail.view.rows, copy.shape[-1]), copy.element)
+        weight = replace(weight, shape=(product.features, copy.shape[-1]))
 
     element, bias = _element_of_sums(product, tail), None
-    if (parameter := product.branches[0].bias) and element is product.element and tail.branches == 1:
-        bias, tail = Stored(parameter, element), tail.without_bias()
-    in_place = tail.result and tail.result.element is element and tail.branches == 1 and not tail.pool
-    sums = Tensor.scratch((tail.view.rows, product.features), element)
-    sums = replace(sums, buffer=tail.result.buffer) if tail.result and in_place else sums
     workspace = Scratch(_HOPPER_WORKSPACE_BYTES if target.capability >= 90 else _WORKSPACE_BYTES)
-    launches.append(Gemm(product.layers, matrix, product.weights(aligned=False), bias, sums, workspace, product.tf32))
+    if (parameter := product.branches[0].bias) and _adds_bias(product, tail):
+        bias, tail = Stored(parameter, element), tail.without_bias(product)
+        workspace = Scratch(_WORKSPACE_BYTES_WITH_BIAS)
+    sums = Tensor.scratch((tail.view.rows, product.features), element)
+    if tail.result and tail.result.element is element and tail.branches == 1 and not tail.pool:
+        sums = replace(sums, buffer=tail.result.buffer)
+    gemm = Gemm(product.layers, matrix, weight, bias, sums, workspace, product.tf32)
+    return [*launches, gemm, *_after(sums, tail, target)]
 
-    if not (tail.result and tail.is_pointwise):
-        return launches + tail.after_sums(sums, 1, _TAIL_BYTES // element.real.size, target)
-    rest = Pending(Tensor.dense(sums.buffer, tail.view.shape, element), tail.chains["after_product"], tail.view.shape)
-    result = Tensor.dense(tail.result.buffer, rest.shape, tail.result.element)
-    return launches if in_place and not rest.chain else [*launches, schedule_map(rest, result)]
+
+def _after(sums: Tensor, tail: Tail, target: Target) -> list[Launch]:
+    """A map or a reduction alone is faster on its own kernel than on tiles."""
+    chain, core, rest = split_tail(tail.stages)
+    shape, output = tail.view.shape, tail.output
+    if tail.branches == 1 and core is None:
+        pending = Pending(Tensor.dense(sums.buffer, shape, sums.element), chain, shape)
+        is_done = sums.buffer is output.buffer and not chain
+        return [] if is_done else [schedule_map(pending, Tensor.dense(output.buffer, shape, output.element))]
+    if tail.branches == 1 and isinstance(core, Reduce) and not split_tail(rest)[1]:
+        shape = (1,) * (core.rank - bool(core.split) - len(shape)) + shape  # a Bias may have added such axes
+        pending = Pending(Tensor.dense(sums.buffer, shape, sums.element), chain, shape)
+        return schedule_reduce(pending, core, as_chain(rest), output, target)
+    return tail.after_sums(sums, 1, _TAIL_BYTES // sums.element.real.size, target)
 
 
 def as_matrix(pending: Pending, product: Product) -> Tensor | None:
@@ -51,28 +73,42 @@ def as_matrix(pending: Pending, product: Product) -> Tensor | None:
         return None
     down, along = matrix.strides[0] if rows > 1 else depth, matrix.strides[1] if depth > 1 else 1
     matrix = replace(matrix, strides=(down, along))
-    on_tensor_cores = (element.size == 2 or product.tf32) and product.features >= _FEWEST_FEATURES_TO_ALIGN_FOR
-    if on_tensor_cores and matrix.alignment < math.gcd(depth * element.size, VECTOR_BYTES):
+    if _wants_aligning(product) and math.gcd(matrix.alignment, depth * element.size) < VECTOR_BYTES and along == 1:
         return None
     return matrix if (along == 1 and down >= depth) or (down == 1 and along >= rows) else None
 
 
-def microseconds_on_cublas(product: Product, tail: Tail) -> float:
+def _wants_aligning(product: Product) -> bool:
+    """Whether a copy with aligned rows would pay. It cannot unless the result's are aligned too."""
+    features = product.features
+    return product.element.size == 2 and features >= _FEWEST_FEATURES_TO_ALIGN_FOR and features % 8 == 0
+
+
+def microseconds_on_cublas(matrix: Tensor, product: Product, tail: Tail) -> float:
     """For an input that it reads in place, in any dtype but float64."""
-    rows, element = tail.view.rows, _element_of_sums(product, tail)
-    input_bytes, sums_bytes = rows * product.depth * product.element.size, rows * product.features * element.size
-    a_multiply_add = _A_MULTIPLY_ADD["tf32" if product.tf32 else product.element.name]
-    time = _START + max((input_bytes + sums_bytes) * _A_BYTE, rows * product.depth * product.features * a_multiply_add)
-    stages = len(tail.chains["after_product"]) - bool(product.branches[0].bias)
-    is_all = tail.is_pointwise and not stages and element is product.element
-    return time if is_all else time + _START + sums_bytes * (1 + bool(tail.result)) * _A_BYTE
+    rows, size, sums_size = tail.view.rows, product.element.size, _element_of_sums(product, tail).size
+    alignment = math.gcd(matrix.alignment, product.depth * size, product.features * size)
+    rates = _A_MULTIPLY_ADD.get("half" if size == 2 else "tf32" if product.tf32 else "", {})
+    later = len(tail.stages) > _adds_bias(product, tail) or sums_size != size
+    time = _START + (rows + product.features) * product.depth * size * _AN_OPERAND_BYTE
+    time += rows * product.features * sums_size * (_A_SUM_BYTE + later * _A_LATER_BYTE)
+    time += rows * product.depth * round_up(product.features, _TILE) * rates.get(alignment, _A_FLOAT32_MULTIPLY_ADD)
+    return max(time, _HOSTS_TIME)
+
+
+def _adds_bias(product: Product, tail: Tail) -> bool:
+    """Fewer of its kernels can, so it does only where that spares a pass, or 16 bits of sums would round twice."""
+    if not product.branches[0].bias or tail.branches > 1 or _element_of_sums(product, tail) is not product.element:
+        return False
+    slow = product.element is Element.float64 and product.depth > _DEEP_FLOAT64 and product.cols > _WIDE_FLOAT64
+    return product.element.size == 2 or (len(tail.stages) == 1 and not slow)
 
 
 def _element_of_sums(product: Product, tail: Tail) -> Element:
-    """A Linear's result is stored in 16 bits, as between any two steps, unless that would cost more than its rounding.
+    """A Linear whose own parameters have 16 bits may store its result in as many, unless a norm follows.
 
-    It would for a norm, and for a bias of another dtype, since cuBLAS takes the bias in that of its result.
+    Others keep float32 for what follows, their bias included, which cuBLAS would take in the dtype of its result.
     """
-    bias, element = product.branches[0].bias, product.element
-    normalises = tail.norm or (tail.ending and tail.result)
-    return element.real if normalises or tail.branches > 1 or (bias and bias.dtype.name != element.name) else element
+    branch, element = product.branches[0], product.element
+    narrow = all(each.dtype.name == element.name for each in (branch.weight, branch.bias) if each)
+    return element if tail.branches == 1 and (not tail.stages or (narrow and not tail.normalises)) else element.real

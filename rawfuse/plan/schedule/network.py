@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Launch
 from rawfuse.plan.passes import runs_within_rows, works_within_rows
+from rawfuse.plan.schedule.operands import pitch_in_place
 from rawfuse.plan.schedule.shallow import is_shallow
 from rawfuse.plan.schedule.short_network import ShortNetwork, short_networks
 from rawfuse.plan.schedule.step import schedule
@@ -18,7 +20,9 @@ from rawfuse.plan.tiles import DEEPEST_TALL_NETWORK, WIDEST_NETWORK, ceil_div
 Network: TypeAlias = TallNetwork | ShortNetwork
 
 _FEWEST_CORES = 2
-_TINY, _MANY_VALUES = 64, 1 << 20  # a lone Linear this narrow would waste most of the product's tiles
+_MANY_VALUES, _FEW_HALVES, _SHORT_ROW = 1 << 20, 32, 48
+_MANY_TF32_WEIGHTS = 128 * 128  # from where cuBLAS measured faster
+_DEEPEST_AFTER_FORMULAS = 64  # they are compiled for each value of a row
 
 # Of a step on its own, in microseconds, fitted as in short_network.py. Choosing its tiling would take far longer.
 _A_STEP, _MORE_THAN_FOUR_ROWS, _A_LATER_CORE = 2.2, 2.4, 2.2
@@ -66,8 +70,22 @@ def networks(steps: Sequence[Step], target: Target) -> list[Network]:
         return []
     if len(cores) >= _FEWEST_CORES:
         return [*tall_networks(steps, target), *short_networks(steps, target)]
-    tiny = max(products[0].depth, products[0].features) <= _TINY and math.prod(steps[0].input.shape) >= _MANY_VALUES
-    return list(tall_networks(steps, target)) if tiny and not any(map(_is_shallow, steps)) else []
+    return list(tall_networks(steps, target)) if _is_tall_alone(steps) else []
+
+
+def _is_tall_alone(steps: Sequence[Step]) -> bool:
+    """Whether a single Linear is so narrow that handing tiles over, and packing for them, would be most of its time."""
+    step, product = next((step, step.core) for step in steps if isinstance(step.core, Product))
+    if math.prod(step.input.shape) < _MANY_VALUES or _is_shallow(step):
+        return False
+    if product.depth > (_DEEPEST_AFTER_FORMULAS if step.input.chain else DEEPEST_TALL_NETWORK):
+        return False
+    if product.element is Element.float32:
+        many_weights = product.tf32 and product.depth * product.features > _MANY_TF32_WEIGHTS
+        many_weights = many_weights and bool(pitch_in_place(step.input, product))
+        return product.features <= DEEPEST_TALL_NETWORK and not many_weights
+    # Halves need no packing, and a network stores them in parts of sectors.
+    return product.features <= _FEW_HALVES and (product.depth < _SHORT_ROW or not pitch_in_place(step.input, product))
 
 
 def _fastest(steps: Sequence[Step], target: Target) -> Choice:

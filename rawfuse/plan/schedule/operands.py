@@ -126,13 +126,16 @@ def _plain(pending: Pending, product: Product, tiling: Tiling) -> Operands:
     if not (pitch := pitch_in_place(pending, product)):
         pitch = round_up(depth, product.element.widest_vector)
         source = Tensor.scratch((*pending.shape[:-1], pitch), product.element)
-        launches.append(schedule_map(pending, source) if pitch == depth else _pad(pending, source))
+        launches.append(copying_rows(pending, source))
     weight_map = Weights(product, tiling.form).tensor_map(tiling.branch_cols)
     return Operands(launches, _input_map(source, pitch, tiling), weight_map)
 
 
-def _pad(pending: Pending, result: Tensor) -> Kernel:
+def copying_rows(pending: Pending, result: Tensor) -> Kernel:
+    """If the result's rows are longer, they must be of halves and aligned, and they end in zeros."""
     view, padded_depth = View.last_axis(pending.shape), result.shape[-1]
+    if padded_depth == view.cols:
+        return schedule_map(pending, result)
     vector = vector_width(view.cols)
     return Kernel(
         "pad",

@@ -7,7 +7,7 @@ from rawfuse.plan.launches import Launch
 from rawfuse.plan.memory import Tensor
 from rawfuse.plan.schedule.cublas import as_matrix, microseconds_on_cublas, on_cublas
 from rawfuse.plan.schedule.hopper import on_hopper
-from rawfuse.plan.schedule.operands import possible_forms
+from rawfuse.plan.schedule.operands import pitch_in_place, possible_forms
 from rawfuse.plan.schedule.pointwise import transposing
 from rawfuse.plan.schedule.shallow import is_shallow, shallow_kernel
 from rawfuse.plan.schedule.stream import Streaming, streaming
@@ -19,7 +19,12 @@ from rawfuse.plan.tiles import DEEPEST_SPLIT_PRODUCT
 
 _TMA_LIMIT = 1 << 30  # its coordinates are 32-bit, signed, and count halves
 _DEEPEST_PLAIN_SUM = 160  # beyond it, cuBLAS's float32 sums could pass the bound on our products' error
-_TURNING, _TURNING_A_BYTE = 2.0, 7.4e-7  # microseconds
+_MOST_FLOAT64_STREAMED = 4  # columns; cuBLAS has tensor cores for more
+
+# What the models of our own kernels leave out, in microseconds and as a factor. They are fitted as in cublas.py.
+_TURNING_A_VALUE, _PADDING_A_VALUE = 2.6e-6, 1.4e-6
+_READING_A_BYTE, _STORING_A_BYTE, _STORING_AN_ODD_VALUE = 3.3e-7, 1.4e-7, 1.2e-6
+_SLACK, _DOUBT = 1.25, 0.6
 
 
 def schedule_product(
@@ -37,26 +42,40 @@ def schedule_product(
     turn = transposing(pending, turned.source)
     if turn and stream and not (stream.is_small or stream.fills_sectors):
         return [turn, *schedule_product(turned, product, stages, result, target)]
-    cublas_spares_turn = turn and _cublas_is_exact_enough(product, target) and as_matrix(pending, product)
+    matrix = as_matrix(pending, product) if _may_use_cublas(product, tail, target) else None
     if not _fits_wgmma(product, tail, target):
-        if stream and (stream.is_small or not cublas_spares_turn):
+        streams_slowly = turn or (product.element is Element.float64 and product.features > _MOST_FLOAT64_STREAMED)
+        if stream and (stream.is_small or not (matrix and streams_slowly)):
             return _streamed(stream, tail, target)
         return on_cublas(pending, product, tail, target)
 
     rows = turned if turn else pending
     tiling = choose_tiling(possible_forms(rows, product), Extent.of(tail), target)
-    turning = _TURNING + math.prod(pending.shape) * product.element.size * _TURNING_A_BYTE if turn else 0
-    tiled, streamed = turning + tiling.microseconds(), stream.microseconds() if stream else math.inf
-    if cublas_spares_turn and microseconds_on_cublas(product, tail) < min(tiled, streamed):
+    padded = not (tiling.form.scaled or pitch_in_place(rows, product))
+    copying = math.prod(pending.shape) * (_TURNING_A_VALUE * bool(turn) + _PADDING_A_VALUE * padded)
+    tiled, streamed = tiling.microseconds() + copying, stream.microseconds() if stream else math.inf
+    if matrix and microseconds_on_cublas(matrix, product, tail) < _at_worst(min(tiled, streamed), product, tail):
         return on_cublas(pending, product, tail, target)
     if stream and streamed <= tiled:
         return _streamed(stream, tail, target)
     return [*([turn] if turn else []), *on_hopper(rows, product, tail, tiling, target)]
 
 
-def _cublas_is_exact_enough(product: Product, target: Target) -> bool:
-    bounded = target.split_product and product.element is Element.float32 and not product.tf32
-    return not bounded or product.depth <= _DEEPEST_PLAIN_SUM
+def _at_worst(microseconds: float, product: Product, tail: Tail) -> float:
+    """The models of our kernels leave out the stores, and are often too hopeful about what is not bound by memory."""
+    rows, size = tail.view.rows, product.element.size
+    storing = rows * product.cols * (_STORING_AN_ODD_VALUE if product.cols % 2 else _STORING_A_BYTE * size)
+    beyond_reading = max(microseconds - rows * product.depth * size * _READING_A_BYTE, 0)
+    fuses = len(tail.stages) > bool(product.branches[0].bias)
+    return _SLACK * microseconds + storing + beyond_reading * (0 if fuses else _DOUBT)
+
+
+def _may_use_cublas(product: Product, tail: Tail, target: Target) -> bool:
+    """On Hopper, only where that is as exact as our own kernels, and fuses no less than it would on them."""
+    if not target.split_product or product.element is Element.float64:
+        return True
+    exact = product.element.size == 2 or product.tf32 or product.depth <= _DEEPEST_PLAIN_SUM
+    return exact and tail.branches == 1 and not tail.normalises
 
 
 def _fits_wgmma(product: Product, tail: Tail, target: Target) -> bool:

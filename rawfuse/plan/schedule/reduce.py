@@ -23,11 +23,13 @@ from rawfuse.plan.tiles import QUAD, SHORTEST_RAGGED_ROW, WARP, ceil_div, coarse
 _THREADS = 256
 _THREADS_WANTED_PER_SM = 4096  # a few waves, so that the last one is a small part of the work
 _LONGEST_ROUNDS = 8  # for the same reason
+_SHORTEST_ROUNDS = 4  # of a chunk, which must pay for its partial result
 _THREADS_OF_A_WAVE = 512  # an SM, where each has several statistics in its registers
 _ROUNDS_OF_A_LAUNCH, _SMALL_BYTES = 20, 8 << 20  # within both, a second kernel would cost more than it saves
 _BYTES_AT_ONCE = 128  # that a thread loads
 _MOST_AT_ONCE = 16  # vectors
 _ROW_SEGMENT = 512  # bytes of neighbouring outputs that a block takes
+_SHORT_COLUMN = 256
 _SHORTEST_RUN = 32  # values, for a team to follow a group from one run to the next
 
 
@@ -120,7 +122,7 @@ def _chunk_length(teams: _Teams, element: Element, reduction: str, target: Targe
     else:
         chunks = ceil_div(target.sm_count * _THREADS_WANTED_PER_SM, threads)
         chunks = max(chunks, rounds // _LONGEST_ROUNDS if teams.along else 1)
-    return max(ceil_div(rounds, chunks), 4) * teams.values_at_once
+    return ceil_div(rounds, max(min(chunks, rounds // _SHORTEST_ROUNDS), 1)) * teams.values_at_once
 
 
 def _teams(source: Tensor, grouping: Grouping, target: Target) -> _Teams:
@@ -149,7 +151,8 @@ def _along(source: Tensor, view: View, spans_batch: bool) -> _Teams:
     if unaligned and length >= SHORTEST_RAGGED_ROW:
         frame, fewest = Frame(view, vector, anchor=source), 2 * vector
     else:
-        frame, fewest = Frame(view, vector_width(length, vector)), 4  # threads, so that a load fills its sectors
+        frame = Frame(view, vector_width(length, vector))
+        fewest = min(power_of_two(length // frame.vector), 4)  # threads, so that a load fills its sectors
     vectors, most = length // frame.vector, _batch(source, frame)
     size = max(power_of_two(ceil_div(vectors, most)), fewest)
     size = _THREADS if size >= _THREADS else min(size, WARP)
@@ -165,8 +168,10 @@ def _across(source: Tensor, grouping: Grouping, target: Target) -> _Teams:
     slabs, most = view.rows // length, _batch(source, frame)
     side_by_side = min(power_of_two(across), _ROW_SEGMENT // (vector * source.element.size))
     size = min(_THREADS // side_by_side, power_of_two(ceil_div(length, most)))
-    if across >= WARP and slabs * across >= target.sm_count * _THREADS_WANTED_PER_SM // 2:
-        size = 1  # there is enough work without teams, and merging would cost as much as a short column
+    if across >= WARP:
+        # Teams only make more work to share out, and merging costs as much as a short column.
+        enough = power_of_two(ceil_div(target.sm_count * _THREADS_WANTED_PER_SM // 2, slabs * across))
+        size = min(size, ceil_div(enough, 2)) if length <= _SHORT_COLUMN or enough == 1 else size
     batch = _even_batch(ceil_div(length, size), most, grouping.spans_batch and length >= most)
     arguments: dict[str, Argument] = {"cols": cols, "vectors_across": Divisor(across)}
     return _Teams(frame, slabs * cols, length, size, batch, size * batch, slabs * across, False, arguments, parts)

@@ -7,7 +7,7 @@ from rawfuse.plan.steps import Chain, Pending, Pointwise, Product, Stage, origin
 from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import QUAD, WARP, ceil_div, round_up, vector_width
 
-_DEEPEST = 16  # a thread's weights must fit in its registers
+_LONGEST_ROW = 64  # bytes; a thread keeps four rows of weights in its registers
 _THREADS, _LARGEST_TEAM, _TEAM_STEP = 128, 64, 8
 _STAGED_BYTES = 12 << 10
 _MOST_ROUNDS = 32  # rows a thread, which pay for loading its weights
@@ -17,7 +17,7 @@ _PRELOADED = 3  # operands that stay in registers
 
 def is_shallow(product: Product, stages: tuple[Stage, ...]) -> bool:
     pointwise = len(product.branches) == 1 and all(isinstance(stage, Pointwise) for stage in stages)
-    return pointwise and product.depth <= _DEEPEST
+    return pointwise and product.depth * product.element.real.size <= _LONGEST_ROW
 
 
 def shallow_kernel(pending: Pending, product: Product, after: Chain, result: Tensor, target: Target) -> Kernel:

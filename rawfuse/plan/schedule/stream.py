@@ -65,10 +65,7 @@ class Streaming:
     @property
     def fills_sectors(self) -> bool:
         """Whether neighbouring rows of the input lie side by side, as a warp reads them if K does not."""
-        view = View.last_axis(self.pending.shape)
-        return any(
-            stride == 1 and size >= _SIDE_BY_SIDE for size, stride in view.runs(self.pending.source, view.row_axes)[-1:]
-        )
+        return _rows_lie_side_by_side(self.pending)
 
     def microseconds(self) -> float:
         """On an H100, for few columns."""
@@ -125,7 +122,9 @@ def streaming(pending: Pending, product: Product, target: Target) -> Streaming |
     """None unless one of the operands has few enough rows, or the whole product is small or very deep."""
     rows, cols, depth = View.last_axis(pending.shape).rows, product.features, product.depth
     choices = _WITH_TF32 if target.capability >= 80 and product.element is not Element.float64 else _WITHOUT_TF32
-    for few_inputs, few in ((True, rows), (False, cols)):
+    # The plain warps take too few rows to fill a sector with them.
+    as_if_cols = max(cols, _SIDE_BY_SIDE) if choices is _WITH_TF32 and _rows_lie_side_by_side(pending) else cols
+    for few_inputs, few in ((True, rows), (False, as_if_cols)):
         if few <= choices[-1].few and (few_inputs or depth >= _SHALLOWEST):
             return _arranged(pending, product, few_inputs, next(each for each in choices if few <= each.few), target)
     # Otherwise cuBLAS costs the host twice as much, and packing costs a launch and two more passes over the input.
@@ -138,6 +137,11 @@ def streaming(pending: Pending, product: Product, target: Target) -> Streaming |
         tall = rows >= _TALL.each * target.sm_count
         return _arranged(pending, product, False, _TALL if tall else choices[-1], target)
     return None
+
+
+def _rows_lie_side_by_side(pending: Pending) -> bool:
+    view = View.last_axis(pending.shape)
+    return any(stride == 1 and size >= _SIDE_BY_SIDE for size, stride in view.runs(pending.source, view.row_axes)[-1:])
 
 
 def _is_small(pending: Pending, product: Product, warps: _Warps) -> bool:

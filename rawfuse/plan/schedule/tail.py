@@ -1,7 +1,7 @@
 """What kernels/tail.cuh needs to run the stages after a product on tiles of its result, in whichever kernel."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 from rawfuse.layers.arrays import Shape
@@ -23,6 +23,8 @@ class Tail:
     """A product's later stages, sorted into the passes of kernels/tail.cuh."""
 
     view: View  # of the product's result
+    stages: tuple[Stage, ...]
+    output: Tensor  # of the last of those
     branches: int
     chains: dict[str, Chain]  # by the kernel's name for each
     norm: Normalise | None
@@ -52,12 +54,16 @@ class Tail:
         layers = origins(product, *stages[: len(stages) - len(rest)])
         layers = tuple(origin for origin in layers if origin not in product.layers)
         kept = None if isinstance(stage, Reduce) else result
-        return cls(view, len(sides), chains, norm, pool, ending, along, kept, layers)
+        return cls(view, stages, result, len(sides), chains, norm, pool, ending, along, kept, layers)
 
     @property
     def is_pointwise(self) -> bool:
         """Whether after_product is all there is."""
         return len(self.chains) == 1 and not self.ending
+
+    @property
+    def normalises(self) -> bool:
+        return any(isinstance(stage, Normalise | Measure) for stage in self.stages)
 
     @property
     def group(self) -> int:
@@ -81,9 +87,9 @@ class Tail:
         """If so, all tiles must have one height."""
         return self.ending is not None and not self.along
 
-    def without_bias(self) -> Self:
+    def without_bias(self, product: Product) -> Self:
         """For a single Linear that has one, which is then the first stage."""
-        return replace(self, chains=self.chains | {"after_product": self.chains["after_product"][1:]})
+        return self.of(self.view.shape, product, self.stages[1:], self.output)
 
     def on_tiles(self, tile_rows: int, tile_cols: int, target: Target) -> tuple[Extension, list[Launch]]:
         """With the launches that complete any partial results."""
