@@ -64,8 +64,9 @@ DEV Group<Members, V, Visit> group_of(Members members, Visit visit, Vec<V> front
   return {members, visit, front, count};
 }
 
-// Visits the first `count` of some vectors in registers, which are `step` positions apart.
-template <int V, int N> DEV auto first_of(const Vec<V> (&vectors)[N], int count, Index position = 0, Index step = 0) {
+// Visits the first `count` of N vectors in registers, which are `step` positions apart.
+template <int N, class Vectors>
+DEV auto first_of(const Vectors& vectors, int count, Index position = 0, Index step = 0) {
   return [&vectors, count, position, step](auto use) {
 #pragma unroll
     for (int i = 0; i < N; ++i)

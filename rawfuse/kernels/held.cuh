@@ -26,15 +26,6 @@ struct Held {
 #endif
   }
 
-  // Visits the first `count`, as a group (group.cuh) does.
-  DEV auto first(int count) const {
-    return [this, count](auto use) {
-#pragma unroll
-      for (int i = 0; i < HELD; ++i)
-        if (i < count) use((*this)[i], 0);
-    };
-  }
-
   // Hands `put` what `finish` makes of each of the first `count`. A few are finished at once, past `count` if need be:
   // enough for their operands' loads to overlap, and not so many that they spill.
   template <class Finish, class Put> DEV void drain(int count, Finish finish, Put put) const {

@@ -42,7 +42,8 @@ struct ColumnChunk : Columns {
   DEV Index col(int) const { return first_col; }
 
   DEV auto measure(const Held& held) const {
-    return REDUCTION::of(group_of(Columns(*this), held.first(count), held[0], rows * least(cols, GROUP_COLS)));
+    auto visit = first_of<HELD>(held, count);
+    return REDUCTION::of(group_of(Columns(*this), visit, held[0], rows * least(cols, GROUP_COLS)));
   }
 
   DEV void write(const Held& held, Vec<VECTOR, Normaliser> normalisers) const {

@@ -42,7 +42,7 @@ struct RowChunk {
   DEV auto measure(const Held& held) const {
     Vec<1> extra = has_loose ? loose() : Vec<1>{};
     auto visit = [&](auto use) {
-      held.first(count)(use);
+      first_of<HELD>(held, count)(use);
       if (has_loose) use(extra, 0);
     };
     return REDUCTION::of(group_of(Along<TEAM>{}, visit, held[0], size));

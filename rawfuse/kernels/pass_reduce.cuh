@@ -17,7 +17,7 @@ DEV void run(const Args& args, Warp& warp) {
       Index col = group * GROUP + least(own + i * STEP, GROUP - VECTOR);
       held[i] = before(ports.read<VECTOR>(r, row, col), args, row, col);
     }
-    auto visit = first_of(held, GROUP % STEP ? ceil_div(GROUP - own, STEP) : VECTORS, own, STEP);
+    auto visit = first_of<VECTORS>(held, GROUP % STEP ? ceil_div(GROUP - own, STEP) : VECTORS, own, STEP);
     auto value = REDUCTION::of(group_of(Along<TEAM>{}, visit, held[0], GROUP))[0].value(GROUP);
     auto result = after(splat<1>(value), args, row, group);
     if (wanted == output && own == 0) store(ports.result_at(r, group), result);

@@ -4,7 +4,7 @@
 #include "pass.cuh"
 
 constexpr int STEP = Sums::LANES_DEEP * VECTOR, STEPS = ceil_div(DEPTH, STEP), TASKS = ceil_div(SHARE, EACH) * DEEP;
-constexpr int BATCHES = ceil_div(STEPS, DEEP * BATCH), WEIGHT_PITCH = ceil_div(DEPTH, VECTOR) * VECTOR;
+constexpr int BATCHES = ceil_div(STEPS, DEEP * BATCH);
 static_assert(STEPS * STEP <= INPUT_PITCH && DEEP * FEW * PARTIAL_PITCH <= MOST_PARTIALS && SHARE % 4 == 0);
 
 enum Plane { WHOLE, HIGH, LOW };

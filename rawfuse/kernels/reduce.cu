@@ -25,9 +25,9 @@ DEV Results gather(const Args& args, Results results, Index row, Index col, Inde
 #pragma unroll
   for (int i = 0; i < N; ++i) held[i] = before(held[i], args, row_of(i), col_of(i));
 #if ALONG
-  return including(results, group_of(Along<1>{}, first_of(held, count, at, STEP), held[0], count * V));
+  return including(results, group_of(Along<1>{}, first_of<N>(held, count, at, STEP), held[0], count * V));
 #else
-  return including(results, group_of(Alone<V>{}, first_of(held, count, at, STEP), held[0], count));
+  return including(results, group_of(Alone<V>{}, first_of<N>(held, count, at, STEP), held[0], count));
 #endif
 }
 

@@ -37,7 +37,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 768 / THREADS) staged(cons
     Vec<PIECE> held[PIECES];
 #pragma unroll
     for (int i = 0; i < PIECES; ++i) held[i] = i < count && team == group ? piece(i) : Vec<PIECE>{};
-    auto result = REDUCTION::of(group_of(Along<TEAM>{}, first_of(held, count, own, STEP), held[0], args.length));
+    auto visit = first_of<PIECES>(held, count, own, STEP);
+    auto result = REDUCTION::of(group_of(Along<TEAM>{}, visit, held[0], args.length));
     if (team != group) continue;
 #if NORMALISE
     Normaliser normaliser = result[0].normaliser(args.eps);

@@ -55,6 +55,11 @@ class Layer(ABC):
     settings: dict[str, Any]
     _layer_count, _nesting = 1, 0  # see limits.py
 
+    def __init_subclass__(cls) -> None:
+        inherited = any(hasattr(base, "forward") for base in cls.__bases__)
+        if "forward" in vars(cls) and "evaluate" not in vars(cls) and not inherited:
+            raise TypeError(f"nothing would call {cls.__name__}.forward; combine layers with containers and Pointwise")
+
     def __init__(self) -> None:
         self._set_up()
 

@@ -29,7 +29,7 @@ class Container(Layer):
             if not isinstance(key, str) or not key or "." in key:
                 raise ValueError(f"a layer's name must be a non-empty string without dots, got {key!r}")
             if not isinstance(layer, Layer):
-                raise TypeError(f"{type(self).__name__} wants layers, got {layer!r} at {key}")
+                raise TypeError(f"{type(self).__name__} wants layers, got {layer!r} of {type(layer)} at {key}")
             children[key] = layer
         self._children = children
         self._layer_count = 1 + sum(layer._layer_count for layer in children.values())

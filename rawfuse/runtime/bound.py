@@ -19,7 +19,7 @@ SCRATCH, ZERO = len(Port), len(Port) + 1
 Bases: TypeAlias = tuple[int, int, int, int]
 Locate: TypeAlias = Callable[[Address], tuple[int, int]]  # which base, and how far from it
 ADDRESSES_KEPT = 8  # a loop of calls gets the same few from the pool
-_BRIEF_BYTES = 16 << 20  # a kernel on fewer may end before the host has queued the next
+_BRIEF_BYTES = 64 << 20  # a kernel on fewer may end before the host has queued the next
 
 _pack_pointer = struct.Struct("Q").pack
 

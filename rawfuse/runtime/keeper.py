@@ -11,7 +11,7 @@ import cupy as cp
 from rawfuse.runtime.gpu import require
 
 _MOST_BYTES_KEPT = 1 << 30  # besides the last two batches; a loop that runs ahead of the GPU would pile up more
-_MOST_IN_A_BATCH, _MOST_BYTES_IN_A_BATCH = 64, 16 << 20
+_MOST_IN_A_BATCH, _MOST_BYTES_IN_A_BATCH = 64, 128 << 20
 _SECONDS_BETWEEN_RELEASES = 0.02
 
 

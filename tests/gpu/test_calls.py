@@ -222,6 +222,19 @@ def test_a_mode_set_on_an_inner_layer_shows_in_a_warm_call():
             assert (run(model, x) == x).all() != training
 
 
+def test_a_brief_kernel_follows_its_arrays_once_it_has_graphs(cp, monkeypatch):
+    from cuda.bindings import driver
+
+    built, instantiate = [], driver.cuGraphInstantiate
+    monkeypatch.setattr(driver, "cuGraphInstantiate", lambda *given: built.append(True) or instantiate(*given))
+    model, inputs, outs = rf.Add(1), cp.zeros((3, 1000), np.float32), cp.zeros((2, 1000), np.float32)
+    with cp.cuda.Stream():
+        for call in range(300):
+            inputs[call % 3] = call
+            assert (model(inputs[call % 3], out=outs[call % 2]) == call + 1).all()
+    assert len(built) == 6
+
+
 def test_each_call_and_each_replay_draws_the_mask_that_the_host_does(cp):
     layer, x = rf.Dropout(0.4, seed=9), normal(50, 77)
     on_host = copy.deepcopy(layer)

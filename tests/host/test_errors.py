@@ -97,6 +97,11 @@ def test_a_forward_of_the_users_own_is_not_dropped_from_a_plan():
         rf.Sequential(Doubled()).explain((4,), arch="sm_90a")
 
 
+def test_a_forward_that_nothing_would_call_is_refused():
+    with pytest.raises(TypeError, match=r"nothing would call Block\.forward"):
+        type("Block", (rf.Sequential,), {"forward": lambda self, x: 2 * x})
+
+
 def test_a_later_layers_error_leaves_running_statistics():
     model = rf.Sequential(rf.BatchNorm(6), rf.GroupNorm(2, 8))
     before = model.state_dict()

@@ -19,7 +19,8 @@ _TAIL_BYTES = 256  # down a tile's column
 _WORKSPACE_BYTES, _HOPPER_WORKSPACE_BYTES = 4 << 20, 32 << 20  # as NVIDIA advises
 _WORKSPACE_BYTES_WITH_BIAS = 1 << 20  # with more, its choice among these kernels measured up to twice as slow
 _DEEP_FLOAT64, _WIDE_FLOAT64 = 160, 32  # beyond both it tells that its kernels with a bias multiply at half the rate
-_FEWEST_FEATURES_TO_ALIGN_FOR = 128  # tensor cores are slow on unaligned rows, but with fewer a copy costs more
+# Tensor cores are slow on unaligned rows, but with fewer features than these an aligned copy costs more.
+_FEWEST_FEATURES_TO_ALIGN_FOR, _FEWEST_FEATURES_TO_TURN_FOR = 128, 512
 
 # In microseconds, fitted to the times of 130 random shapes.
 _START, _HOSTS_TIME, _AN_OPERAND_BYTE, _A_SUM_BYTE, _A_LATER_BYTE, _TILE = 8.0, 16.0, 3e-7, 6e-7, 6.5e-7, 64
@@ -42,7 +43,7 @@ def on_cublas(pending: Pending, product: Product, tail: Tail, target: Target) ->
     workspace = Scratch(_HOPPER_WORKSPACE_BYTES if target.capability >= 90 else _WORKSPACE_BYTES)
     if (parameter := product.branches[0].bias) and _adds_bias(product, tail):
         bias, tail = Stored(parameter, element), tail.without_bias(product)
-        workspace = Scratch(_WORKSPACE_BYTES_WITH_BIAS)
+        workspace = workspace if element.size == 2 else Scratch(_WORKSPACE_BYTES_WITH_BIAS)
     sums = Tensor.scratch((tail.view.rows, product.features), element)
     if tail.result and tail.result.element is element and tail.branches == 1 and not tail.pool:
         sums = replace(sums, buffer=tail.result.buffer)
@@ -73,7 +74,8 @@ def as_matrix(pending: Pending, product: Product) -> Tensor | None:
         return None
     down, along = matrix.strides[0] if rows > 1 else depth, matrix.strides[1] if depth > 1 else 1
     matrix = replace(matrix, strides=(down, along))
-    if _wants_aligning(product) and math.gcd(matrix.alignment, depth * element.size) < VECTOR_BYTES and along == 1:
+    aligned = math.gcd(matrix.alignment, depth * element.size) == VECTOR_BYTES
+    if not aligned and _wants_aligning(product) and (along == 1 or product.features >= _FEWEST_FEATURES_TO_TURN_FOR):
         return None
     return matrix if (along == 1 and down >= depth) or (down == 1 and along >= rows) else None
 

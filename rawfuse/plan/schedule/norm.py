@@ -28,6 +28,7 @@ from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import QUAD
 
 _SHORTEST_RUN = 256  # bytes; rows made of shorter runs would waste much of each cache line that they touch
+_SMALL_SLAB = 512  # values; a tile has one slab, so fewer would leave its block nearly idle
 _MOST_CACHED_BYTES = 16 << 20  # of parameters that every group reads
 
 
@@ -63,7 +64,9 @@ def _one_read(pending: Pending, grouping: Grouping, after: Chain, result: Tensor
     if _rereads_too_much(pending.chain + after, grouping):
         return None
     near, far = grouping.size(grouping.near), grouping.size(grouping.far)
-    as_rows = far == 1 or (near * result.element.size >= _SHORTEST_RUN and (near % QUAD == 0 or far < 2 * QUAD))
+    long_runs = near * result.element.size >= _SHORTEST_RUN and (near % QUAD == 0 or far < 2 * QUAD)
+    small_slabs = grouping.outer and near > 1 and far * grouping.size(grouping.beside) * near < _SMALL_SLAB
+    as_rows = far == 1 or long_runs or small_slabs
     return (rows_kernel if as_rows else columns_kernel)(pending, grouping, after, result, target)
 
 

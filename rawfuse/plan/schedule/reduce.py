@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 
 from rawfuse.plan.addressing import Frame, Lanes, View
-from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Argument, Divisor, Extension, Function, Kernel, Launch, reading
 from rawfuse.plan.memory import Axes, Tensor
 from rawfuse.plan.schedule.endings import (
@@ -76,7 +75,7 @@ def _launches(pending: Pending, grouping: Grouping, ending: Ending, target: Targ
         return [kernel.extended(ending.constants, ending.arguments, ending.functions(1), ending.layers)]
 
     teams = _teams(pending.source, grouping, target)
-    chunk_length = _chunk_length(teams, pending.source.element, ending.reduction, target)
+    chunk_length = _chunk_length(teams, pending, ending.reduction, target)
     chunks = ceil_div(teams.length, chunk_length)
 
     finish: list[Launch] = []
@@ -112,10 +111,13 @@ def _launches(pending: Pending, grouping: Grouping, ending: Ending, target: Targ
     return [kernel.extended(ending.constants, ending.arguments, after, ending.layers), *finish]
 
 
-def _chunk_length(teams: _Teams, element: Element, reduction: str, target: Target) -> int:
+def _chunk_length(teams: _Teams, pending: Pending, reduction: str, target: Target) -> int:
     rounds = ceil_div(teams.length, teams.values_at_once)
     threads, wave = teams.per_chunk * teams.size, target.sm_count * _THREADS_OF_A_WAVE
-    if rounds <= _ROUNDS_OF_A_LAUNCH and teams.lines * teams.length * element.size <= _SMALL_BYTES:
+    small = rounds <= _ROUNDS_OF_A_LAUNCH and teams.lines * teams.length * pending.source.element.size <= _SMALL_BYTES
+    # Partial results of short columns are much of the traffic, and plain loads keep memory busy with few threads.
+    enough = threads >= (2 * wave if pending.chain or reduction in STATISTICS else wave * 2 // 5)
+    if small or (not teams.along and enough and (teams.length <= 2 * _SHORT_COLUMN or threads <= wave * 3 // 2)):
         chunks = 1
     elif not teams.along and reduction in STATISTICS and wave % threads <= wave // 6:
         chunks = wave // threads  # merging these lane by lane is slow, so only one full wave of blocks does it

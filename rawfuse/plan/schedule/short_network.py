@@ -154,6 +154,7 @@ def _multiplying(each: Pass, sharing: _Sharing) -> Part:
         "BATCH": ceil_div(steps_each, ceil_div(steps_each, _BATCH)),
         "VECTOR": product.element.widest_vector,
         "DEPTH_VECTOR": vector,
+        "WEIGHT_PITCH": product.weights().strides[0],
         "INPUT_PITCH": sharing.input_pitch,
         "PARTIAL_PITCH": sharing.partial_pitch,
     }

@@ -170,8 +170,14 @@ class Tiling:
         return time
 
 
-@lru_cache(maxsize=256)  # layers repeat, and the search is most of a plan's time
 def choose_tiling(forms: tuple[Form, ...], extent: Extent, target: Target) -> Tiling:
+    """The search is most of a plan's time, so batches with as many tiles share it."""
+    rows = round_up(extent.rows, TILE_ROWS if extent.rows > TILE_ROWS else WARP)
+    return replace(_fastest(forms, replace(extent, rows=rows), target), extent=extent)
+
+
+@lru_cache(maxsize=1024)
+def _fastest(forms: tuple[Form, ...], extent: Extent, target: Target) -> Tiling:
     return min(tilings(forms, extent, target), key=lambda tiling: (tiling.microseconds(), tiling.multiplying))
 
 
