@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.markdown import duration
 
-_LABELS = {
+LABELS = {
     "swish_groupnorm": "Linear, Swish, Bias, GroupNorm",
     "batchnorm_swish": "Linear, BatchNorm, Bias, Divide, Swish",
     "groupnorm_min": "Linear, GroupNorm, Min, Bias",
@@ -19,10 +19,10 @@ _LABELS = {
 
 def draw_chart(results, path):
     cases = {case.name: case for test in ("test_float32", "test_network", "test_listed") for case in results[test]}
-    shown = [cases[name] for name in _LABELS]
+    shown = [cases[name] for name in LABELS]
     figure = Figure(figsize=(8.5, 3.2), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(list(_LABELS.values()), [case.ratio for case in shown], color="#2b7bba", height=0.65)
+    bars = axes.barh(list(LABELS.values()), [case.ratio for case in shown], color="#2b7bba", height=0.65)
     times = (
         f"{case.ratio:.1f}×   {duration(case.ours['seconds'])} / {duration(case.pytorch_seconds)}" for case in shown
     )

@@ -1,6 +1,6 @@
 """What runs on the host, beside the nearest that PyTorch has. The model is a transformer's feed-forward block."""
 
-import itertools
+import inspect
 import os
 import subprocess
 import sys
@@ -12,11 +12,10 @@ import rawfuse as rf
 from rawfuse.runtime.gpu import require
 
 ROWS, WIDTH = 1024, 768
-_BUILD = "nn.Sequential(nn.Linear(768, 3072), nn.GELU(), nn.Linear(3072, 768), nn.LayerNorm(768))"
 _IMPORTS = {"rawfuse": "import rawfuse as nn", "torch": "import torch; from torch import nn"}
 _FIRST_RESULTS = {
-    "rawfuse": f"import cupy; {_BUILD}(cupy.ones(({ROWS}, {WIDTH}), 'f')).get()",
-    "torch": f"{_BUILD}.cuda()(torch.ones({ROWS}, {WIDTH}, device='cuda')).cpu()",
+    "rawfuse": f"import cupy; build(nn)(cupy.ones(({ROWS}, {WIDTH}), 'f')).get()",
+    "torch": f"build(nn).cuda()(torch.ones({ROWS}, {WIDTH}, device='cuda')).cpu()",
 }
 sides = pytest.mark.parametrize("side", ["rawfuse", "torch"])
 
@@ -37,37 +36,36 @@ def x(cp):
     return cp.random.default_rng(0).random((ROWS, WIDTH), np.float32)
 
 
-def time_task(benchmark, task, side, action, rounds=5):
+def time_task(benchmark, task, side, action, rounds=5, warmup_rounds=1):
     def to_the_end():
         action()
         require("cupy").cuda.runtime.deviceSynchronize()
 
     benchmark.group, benchmark.extra_info["contender"] = task, side
-    benchmark.pedantic(to_the_end, rounds=rounds, warmup_rounds=1)
+    benchmark.pedantic(to_the_end, rounds=rounds, warmup_rounds=warmup_rounds)
 
 
-def python(script, **environment):
+def python(*lines, **environment):
+    script = "\n".join([f"WIDTH = {WIDTH}", inspect.getsource(build), *lines])
     subprocess.run([sys.executable, "-c", script], env=os.environ | environment, check=True)
 
 
 @sides
 def test_import(benchmark, torch, side):
-    time_task(benchmark, "Start Python and import", side, lambda: python(_IMPORTS[side]), rounds=3)
+    time_task(benchmark, "Start Python and import", side, lambda: python(_IMPORTS[side]), rounds=1, warmup_rounds=0)
 
 
 @sides
 def test_first_result(benchmark, torch, side):
-    script = f"{_IMPORTS[side]}; {_FIRST_RESULTS[side]}"
-    time_task(benchmark, "That, then build and call once", side, lambda: python(script), rounds=3)
+    lines = _IMPORTS[side], _FIRST_RESULTS[side]
+    time_task(benchmark, "That, then build and call once", side, lambda: python(*lines), rounds=1)
 
 
 def test_first_result_ever(benchmark, cp):
-    script, no_caches = (
-        f"{_IMPORTS['rawfuse']}; {_FIRST_RESULTS['rawfuse']}",
-        ("CUPY_CACHE_IN_MEMORY", "CUDA_CACHE_DISABLE"),
-    )
-    environment = dict.fromkeys(no_caches, "1")
-    time_task(benchmark, "The same with nothing compiled", "rawfuse", lambda: python(script, **environment), rounds=1)
+    def start():
+        python(_IMPORTS["rawfuse"], _FIRST_RESULTS["rawfuse"], CUPY_CACHE_IN_MEMORY="1", CUDA_CACHE_DISABLE="1")
+
+    time_task(benchmark, "The same with nothing compiled", "rawfuse", start, rounds=1, warmup_rounds=0)
 
 
 @sides
@@ -91,11 +89,11 @@ def test_first_call(benchmark, torch, x, side):
 
 
 @sides
-def test_new_batch_size(benchmark, torch, x, side):
-    model, rows = build(rf), itertools.count(ROWS - 1, -1)
-    call = model if side == "rawfuse" else build(torch.nn).cuda()
-    x = x if side == "rawfuse" else torch.from_dlpack(x)
-    time_task(benchmark, "Call with a new batch size", side, lambda: call(x[: next(rows)]), rounds=50)
+def test_new_batch_size(benchmark, cp, torch, side):
+    """The few that need a new kernel do not move the median."""
+    rows, x = iter(np.random.default_rng(0).permutation(range(ROWS, 8 * ROWS))), cp.ones((8 * ROWS, WIDTH), np.float32)
+    call, x = (build(rf), x) if side == "rawfuse" else (build(torch.nn).cuda(), torch.from_dlpack(x))
+    time_task(benchmark, "Call with a new batch size, up to 8,192", side, lambda: call(x[: next(rows)]), rounds=25)
 
 
 @sides

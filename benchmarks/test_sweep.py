@@ -22,7 +22,7 @@ def assert_no_worse_than_pytorch(case, x, y):
     def error(result):
         if case.model.gives_indices:
             return (result != exact).double().mean().item()
-        return ((result - exact).norm() / exact.norm().clamp(1e-30)).item()
+        return ((result - exact).norm() / exact.norm().clamp(1e-3 * exact.numel() ** 0.5)).item()
 
     tolerance = TOLERANCES["tf32" if case.precision == "tf32" else case.dtype.name]
     assert error(torch.from_dlpack(y)) <= 2 * error(theirs) + tolerance

@@ -9,12 +9,6 @@
 #include "guard.cuh"
 #endif
 
-// Unlike with `load`, the compiler keeps this under its condition.
-template <int V, class T> DEV Vec<V> load_plainly(const T* at) {
-  if constexpr (V * sizeof(T) == 2) return Packed<V, T>{{at->bits}}.unpack();
-  else return reinterpret_cast<const Packed<V, T>*>(at)->unpack();
-}
-
 extern "C" __global__ void __launch_bounds__(TAIL_THREADS) tail(const __grid_constant__ Args args) {
   __shared__ Vec<4> values[TILE_ROWS * PITCH / 4];
   follow_earlier_kernels();
@@ -39,9 +33,9 @@ extern "C" __global__ void __launch_bounds__(TAIL_THREADS) tail(const __grid_con
   auto r = [](int i) { return (threadIdx.x + i * TAIL_THREADS) * V / PITCH; };
   auto c = [](int i) { return (threadIdx.x + i * TAIL_THREADS) * V % PITCH; };
   auto fetch = [&](Index slice, int i) {
-    auto sums = args.sums + slice * slice_size + place(r(i), c(i));
+    const Real* sums = args.sums + slice * slice_size + place(r(i), c(i));
     bool exists = r(i) < tile.rows && tile.has_sums(c(i)) && slice < args.slices;
-    return exists ? load_plainly<V>(sums) : Vec<V>{};
+    return exists ? *reinterpret_cast<const Vec<V>*>(sums) : Vec<V>{};
   };
   Vec<V> held[VECTORS];
 #pragma unroll

@@ -6,6 +6,7 @@ TILE_ROWS = TILE_COLS = 128  # the most that a tile of a product has
 WIDEST_NETWORK = 1024
 DEEPEST_TALL_NETWORK = 256  # a row's halves must fit in registers
 DEEPEST_SPLIT_PRODUCT = 1 << 23  # its three levels of sums and its slices hold no more within the promised error
+LONGEST_SIDE = 1 << 30  # of a product on TMA or cuBLAS, whose coordinates are 32-bit and signed, and may count halves
 LINE_BYTES, SECTOR_BYTES = 128, 32
 SHORTEST_RAGGED_ROW = 128  # has enough whole vectors for a team that covers its loose values
 

@@ -17,19 +17,19 @@ class Handle(ctypes.c_void_p):
         self.owner = owner
 
 
+def require_success(status: int, name: str) -> None:
+    if status:
+        result = require("cuda.bindings.driver").CUresult
+        error = MemoryError if status == result.CUDA_ERROR_OUT_OF_MEMORY else RuntimeError
+        raise error(f"{name} failed with {result(status)!r}")
+
+
 @cache
 def driver_function(name: str) -> Any:
     """It takes ctypes values, and raises if it fails."""
-    driver = require("cuda.bindings.driver")
-
-    def raise_on_failure(status: int, *_: object) -> None:
-        if status:
-            error = MemoryError if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY else RuntimeError
-            raise error(f"{name} failed with {driver.CUresult(status)!r}")
-
-    status, address, _ = driver.cuGetProcAddress(name.encode(), _INTERFACE, 0)
+    status, address, _ = require("cuda.bindings.driver").cuGetProcAddress(name.encode(), _INTERFACE, 0)
     if status or not address:
         raise NoGpuError("rawfuse needs a driver for CUDA 12 or later")
     function: Any = ctypes.CFUNCTYPE(ctypes.c_int)(address)
-    function.errcheck = raise_on_failure
+    function.errcheck = lambda status, *_: require_success(status, name) if status else None
     return function

@@ -32,16 +32,17 @@ class Borrowed:
             _set_device(self._device)
         self._ours = ours = cp.cuda.get_current_stream()
         # A capture can wait for nothing outside it.
-        self._captured = ours.ptr and keep_if_capturing(ours, self)
-        if not self._captured and self._theirs != ours.ptr:
+        self._ordered = self._theirs != ours.ptr and not keep_if_capturing(ours, self)
+        if self._ordered:
             _order(self._theirs, ours.ptr)
         return self._array
 
     def __exit__(self, *_: object) -> None:
-        if not self._captured:
-            if self._theirs != self._ours.ptr:
-                _order(self._ours.ptr, self._theirs)
-            _keeper.keep(self, self._array.nbytes, self._device, self._ours)
+        ours = self._ours
+        if self._ordered:
+            _order(ours.ptr, self._theirs)
+        if not (ours.ptr and keep_if_capturing(ours, self)):  # the wait may have drawn ours into their capture
+            _keeper.keep(self, self._array.nbytes, self._device, ours)
         if self._device != self._earlier_device:
             _set_device(self._earlier_device)
 

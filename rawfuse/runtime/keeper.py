@@ -11,7 +11,7 @@ import cupy as cp
 from rawfuse.runtime.gpu import require
 
 _MOST_BYTES_KEPT = 1 << 30  # besides the last two batches; a loop that runs ahead of the GPU would pile up more
-_MOST_IN_A_BATCH, _MOST_BYTES_IN_A_BATCH = 64, 128 << 20
+_MOST_IN_A_BATCH, _BATCH_BYTES = 64, 128 << 20
 _SECONDS_BETWEEN_RELEASES = 0.02
 
 
@@ -19,8 +19,9 @@ _SECONDS_BETWEEN_RELEASES = 0.02
 class _Batch:
     """Small arrays share an event, since making and asking one each would add a quarter to a call."""
 
-    stream: Any
     device: int
+    stream: Any
+    thread: int  # each has its own default stream, which CuPy gives one object
     event: Any = field(default_factory=lambda: cp.cuda.Event(disable_timing=True))
     owners: list[object] = field(default_factory=list)
     nbytes: int = 0
@@ -36,11 +37,11 @@ class Keeper:
     def keep(self, owner: object, nbytes: int, device: int, stream: Any) -> None:
         """Until what is on `stream` now is done. The device must be current."""
         with self._lock:
-            batch = self._batches[-1] if self._batches else None
-            joins = batch and batch.stream is stream and batch.device == device and len(batch.owners) < _MOST_IN_A_BATCH
-            if not (batch and joins and batch.nbytes + nbytes <= _MOST_BYTES_IN_A_BATCH):
+            batch, thread = self._batches[-1] if self._batches else None, threading.get_ident()
+            joins = batch and batch.stream is stream and batch.device == device and batch.thread == thread
+            if not (batch and joins and len(batch.owners) < _MOST_IN_A_BATCH and batch.nbytes + nbytes <= _BATCH_BYTES):
                 self._release()
-                self._batches.append(batch := _Batch(stream, device))
+                self._batches.append(batch := _Batch(device, stream, thread))
                 self._changed.notify()
             batch.event.record(stream)
             batch.owners.append(owner)
@@ -50,8 +51,9 @@ class Keeper:
     def _release(self) -> None:
         batches = self._batches
         while batches and (batches[0].event.done or (len(batches) > 1 and self._bytes > _MOST_BYTES_KEPT)):
-            batches[0].event.synchronize()
-            self._bytes -= batches.popleft().nbytes
+            oldest = batches.popleft()
+            self._bytes -= oldest.nbytes
+            oldest.event.synchronize()
 
     def _release_when_idle(self) -> None:
         # Otherwise a query here would end a capture in another thread.

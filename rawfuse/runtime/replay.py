@@ -11,13 +11,12 @@ from functools import lru_cache, partial
 from typing import Any
 
 from rawfuse.runtime.bound import ADDRESSES_KEPT, SCRATCH, Bases, BoundFill, BoundKernel
-from rawfuse.runtime.driver import Handle, driver_function
+from rawfuse.runtime.driver import Handle, driver_function, require_success
 from rawfuse.runtime.gpu import require
 from rawfuse.runtime.launcher import KernelNode
 
 _CALLS_BEFORE_A_GRAPH = 2  # so that a shape or an address that comes only once builds none
 _CALLS_BEFORE_A_HABIT = 32  # a single kernel saves 2 microseconds a call, and building takes about 100
-_OUT_OF_MEMORY = 2
 
 
 class Replay:
@@ -44,7 +43,7 @@ class Habit:
             calls += 1
             if calls == _CALLS_BEFORE_A_HABIT:
                 graph = _Graph([self._kernel], stream)
-                call = graph.queue if graph.builds(bases) else call
+                call = graph.queue if graph.try_to_build(bases) else call
             call()
 
         return launch
@@ -69,7 +68,7 @@ class _Graph:
             if bases != self._bases:
                 if self._executable:
                     self._move(bases)
-                elif not self._is_due() or not self.builds(bases):
+                elif not self._is_due() or not self.try_to_build(bases):
                     for launch in self._launches:
                         launch.prepare(bases, self._stream)()
                     return
@@ -90,7 +89,7 @@ class _Graph:
         self._calls += 1
         return self._calls == _CALLS_BEFORE_A_GRAPH + 1
 
-    def builds(self, bases: Bases) -> bool:
+    def try_to_build(self, bases: Bases) -> bool:
         with suppress(MemoryError):  # a graph only saves time, and part of the call may be queued already
             self._build(bases)
         return bool(self._executable)
@@ -138,7 +137,5 @@ def _node(launch: BoundKernel, bases: Bases) -> KernelNode:
 
 
 def _checked(returned: tuple[Any, ...]) -> Any:
-    if returned[0]:
-        error = MemoryError if returned[0] == _OUT_OF_MEMORY else RuntimeError
-        raise error(f"the CUDA graph of a call's launches failed with {returned[0]!r}")
+    require_success(returned[0], "the CUDA graph of a call's launches")
     return returned[-1]

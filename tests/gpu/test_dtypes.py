@@ -77,3 +77,10 @@ def test_a_linear_in_its_inputs_dtype_on_any_matrix(cp, path, dtype, view, depth
     values = normal(9000 + margin, depth + margin).astype(dtype)
     x = cp.asarray(values.T.copy()).T if "transposed" in view else cp.asarray(values)
     assert_matches(rf.Sequential(layer, *after), x[margin:, margin:])
+
+
+@pytest.mark.usefixtures("path")
+def test_a_half_linear_does_not_round_what_the_next_layer_gets():
+    layer = rf.Linear(100, 64)
+    layer.weight, layer.bias = np.full((64, 100), 100, np.float16), np.ones(64, np.float16)
+    assert (run(rf.Sequential(layer, rf.Subtract(1e6)), np.full((200_000, 100), 100, np.float16)) == 1).all()

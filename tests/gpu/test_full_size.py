@@ -55,6 +55,14 @@ def test_a_result_past_32_bit_indices_from_an_input_within_them(cp, needs_memory
         assert report, report
 
 
+def test_a_product_of_more_than_2_to_the_31_rows(cp, needs_memory):
+    needs_memory(70)
+    x = cp.zeros((2**31 + 5, 2), np.float16)
+    x[-99:] = cp.random.default_rng(0).random((99, 2), np.float32)
+    for model in (rf.Linear(2, 3), rf.Sequential(rf.Linear(2, 1), rf.Max(0))):
+        np.testing.assert_allclose(model(x)[-200:].get(), model.reference(x[-200:]), atol=2e-3)
+
+
 def test_one_group_of_more_than_2_to_the_32_values(cp, needs_memory):
     needs_memory(70)
     x = cp.zeros(2**32 + 5, np.float16)

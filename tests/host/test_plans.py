@@ -150,10 +150,10 @@ def test_instances_between_two_products_keep_their_running_statistics():
     assert any(getattr(buffer, "updated", False) for buffer in buffers)
 
 
-def test_rows_past_the_coordinates_of_tma_go_to_cublas(monkeypatch):
+def test_rows_past_the_coordinates_of_tma_and_cublas_are_streamed(monkeypatch):
     networks.force(monkeypatch, "steps")
     x = Tensor.dense(Port.INPUT, (2**31 + 1024, 24), Element.float16)
-    assert kernels(Linear(24, 1), x, HOPPER) == "cublas map"
+    assert kernels(Linear(24, 1), x, HOPPER) == kernels(Linear(24, 1), x, TURING) == "stream"
 
 
 @pytest.mark.parametrize(
@@ -210,7 +210,7 @@ def linear_in(dtype, depth, cols):
         ([linear_in("float16", 512, 256)], "float16", "cublas", "float16"),
         ([Linear(512, 256, bias=False)], "float16", "cublas", "float16"),
         ([Linear(512, 256, bias=False), Min(1)], "float16", "cublas reduce", "float32"),
-        ([linear_in("float16", 512, 256), Min(1)], "float16", "cublas reduce", "float16"),
+        ([linear_in("float16", 512, 256), rf.Subtract(50)], "float16", "cublas map", "float32"),
         ([linear_in("float16", 512, 256), GroupNorm(8, 256)], "float16", "cublas tail", "float32"),
         ([linear_in("float16", 512, 256), BatchNorm(256)], "float16", "cublas tail finish map", "float32"),
     ],

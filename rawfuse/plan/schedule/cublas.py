@@ -18,12 +18,12 @@ from rawfuse.plan.tiles import round_up
 _TAIL_BYTES = 256  # down a tile's column
 _WORKSPACE_BYTES, _HOPPER_WORKSPACE_BYTES = 4 << 20, 32 << 20  # as NVIDIA advises
 _WORKSPACE_BYTES_WITH_BIAS = 1 << 20  # with more, its choice among these kernels measured up to twice as slow
-_DEEP_FLOAT64, _WIDE_FLOAT64 = 160, 32  # beyond both it tells that its kernels with a bias multiply at half the rate
+_DEEP_FLOAT64, _WIDE_FLOAT64 = 160, 32  # its kernels with a bias multiply at half the rate, which tells beyond both
 # Tensor cores are slow on unaligned rows, but with fewer features than these an aligned copy costs more.
 _FEWEST_FEATURES_TO_ALIGN_FOR, _FEWEST_FEATURES_TO_TURN_FOR = 128, 512
 
 # In microseconds, fitted to the times of 130 random shapes.
-_START, _HOSTS_TIME, _AN_OPERAND_BYTE, _A_SUM_BYTE, _A_LATER_BYTE, _TILE = 8.0, 16.0, 3e-7, 6e-7, 6.5e-7, 64
+_START, _HOSTS_TIME, _AN_OPERAND_BYTE, _A_SUM_BYTE, _A_LATER_PASS, _TILE = 8.0, 16.0, 3e-7, 6e-7, 2.8e-6, 64
 # By the bytes that all rows are aligned to.
 _A_MULTIPLY_ADD = {"half": {2: 2e-8, 4: 9e-9, 8: 9e-9, 16: 2e-9}, "tf32": {4: 1.9e-8, 8: 1.9e-8, 16: 4.4e-9}}
 _A_FLOAT32_MULTIPLY_ADD = 3.5e-8
@@ -39,16 +39,16 @@ def on_cublas(pending: Pending, product: Product, tail: Tail, target: Target) ->
         matrix = Tensor.dense(copy.buffer, (tail.view.rows, copy.shape[-1]), copy.element)
         weight = replace(weight, shape=(product.features, copy.shape[-1]))
 
-    element, bias = _element_of_sums(product, tail), None
-    workspace = Scratch(_HOPPER_WORKSPACE_BYTES if target.capability >= 90 else _WORKSPACE_BYTES)
+    element = product.element if _does_everything(product, tail) else product.element.real
+    workspace, bias = Scratch(_HOPPER_WORKSPACE_BYTES if target.capability >= 90 else _WORKSPACE_BYTES), None
     if (parameter := product.branches[0].bias) and _adds_bias(product, tail):
-        bias, tail = Stored(parameter, element), tail.without_bias(product)
+        bias = Stored(parameter, element)
         workspace = workspace if element.size == 2 else Scratch(_WORKSPACE_BYTES_WITH_BIAS)
     sums = Tensor.scratch((tail.view.rows, product.features), element)
     if tail.result and tail.result.element is element and tail.branches == 1 and not tail.pool:
         sums = replace(sums, buffer=tail.result.buffer)
     gemm = Gemm(product.layers, matrix, weight, bias, sums, workspace, product.tf32)
-    return [*launches, gemm, *_after(sums, tail, target)]
+    return [*launches, gemm, *([] if _does_everything(product, tail) else _after(sums, tail, target))]
 
 
 def _after(sums: Tensor, tail: Tail, target: Target) -> list[Launch]:
@@ -57,13 +57,12 @@ def _after(sums: Tensor, tail: Tail, target: Target) -> list[Launch]:
     shape, output = tail.view.shape, tail.output
     if tail.branches == 1 and core is None:
         pending = Pending(Tensor.dense(sums.buffer, shape, sums.element), chain, shape)
-        is_done = sums.buffer is output.buffer and not chain
-        return [] if is_done else [schedule_map(pending, Tensor.dense(output.buffer, shape, output.element))]
+        return [schedule_map(pending, Tensor.dense(output.buffer, shape, output.element))]
     if tail.branches == 1 and isinstance(core, Reduce) and not split_tail(rest)[1]:
         shape = (1,) * (core.rank - bool(core.split) - len(shape)) + shape  # a Bias may have added such axes
         pending = Pending(Tensor.dense(sums.buffer, shape, sums.element), chain, shape)
         return schedule_reduce(pending, core, as_chain(rest), output, target)
-    return tail.after_sums(sums, 1, _TAIL_BYTES // sums.element.real.size, target)
+    return tail.after_sums(sums, 1, _TAIL_BYTES // sums.element.size, target)
 
 
 def as_matrix(pending: Pending, product: Product) -> Tensor | None:
@@ -88,29 +87,24 @@ def _wants_aligning(product: Product) -> bool:
 
 def microseconds_on_cublas(matrix: Tensor, product: Product, tail: Tail) -> float:
     """For an input that it reads in place, in any dtype but float64."""
-    rows, size, sums_size = tail.view.rows, product.element.size, _element_of_sums(product, tail).size
+    rows, size, later = tail.view.rows, product.element.size, not _does_everything(product, tail)
     alignment = math.gcd(matrix.alignment, product.depth * size, product.features * size)
     rates = _A_MULTIPLY_ADD.get("half" if size == 2 else "tf32" if product.tf32 else "", {})
-    later = len(tail.stages) > _adds_bias(product, tail) or sums_size != size
     time = _START + (rows + product.features) * product.depth * size * _AN_OPERAND_BYTE
-    time += rows * product.features * sums_size * (_A_SUM_BYTE + later * _A_LATER_BYTE)
+    time += rows * product.features * (size * _A_SUM_BYTE + later * _A_LATER_PASS)
     time += rows * product.depth * round_up(product.features, _TILE) * rates.get(alignment, _A_FLOAT32_MULTIPLY_ADD)
     return max(time, _HOSTS_TIME)
 
 
 def _adds_bias(product: Product, tail: Tail) -> bool:
-    """Fewer of its kernels can, so it does only where that spares a pass, or 16 bits of sums would round twice."""
-    if not product.branches[0].bias or tail.branches > 1 or _element_of_sums(product, tail) is not product.element:
+    """Fewer of its kernels can, so it does only where that spares a pass. The bias must have the result's dtype."""
+    bias, element = product.branches[0].bias, product.element
+    if not bias or tail.branches > 1 or len(tail.stages) > 1:
         return False
-    slow = product.element is Element.float64 and product.depth > _DEEP_FLOAT64 and product.cols > _WIDE_FLOAT64
-    return product.element.size == 2 or (len(tail.stages) == 1 and not slow)
+    slow = element is Element.float64 and product.depth > _DEEP_FLOAT64 and product.cols > _WIDE_FLOAT64
+    return bias.dtype.name == element.name if element.size == 2 else not slow
 
 
-def _element_of_sums(product: Product, tail: Tail) -> Element:
-    """A Linear whose own parameters have 16 bits may store its result in as many, unless a norm follows.
-
-    Others keep float32 for what follows, their bias included, which cuBLAS would take in the dtype of its result.
-    """
-    branch, element = product.branches[0], product.element
-    narrow = all(each.dtype.name == element.name for each in (branch.weight, branch.bias) if each)
-    return element if tail.branches == 1 and (not tail.stages or (narrow and not tail.normalises)) else element.real
+def _does_everything(product: Product, tail: Tail) -> bool:
+    """If not, later stages get sums that are not rounded to 16 bits."""
+    return tail.branches == 1 and len(tail.stages) == _adds_bias(product, tail)

@@ -10,15 +10,13 @@ from rawfuse.plan.schedule.hopper import on_hopper
 from rawfuse.plan.schedule.operands import pitch_in_place, possible_forms
 from rawfuse.plan.schedule.pointwise import transposing
 from rawfuse.plan.schedule.shallow import is_shallow, shallow_kernel
-from rawfuse.plan.schedule.stream import Streaming, streaming
+from rawfuse.plan.schedule.stream import Streaming, must_stream, streaming
 from rawfuse.plan.schedule.tail import STRIP_ROWS, Tail
 from rawfuse.plan.schedule.tiling import Extent, choose_tiling
 from rawfuse.plan.steps import Pending, Product, Stage, as_chain
 from rawfuse.plan.target import Target
-from rawfuse.plan.tiles import DEEPEST_SPLIT_PRODUCT
 
-_TMA_LIMIT = 1 << 30  # its coordinates are 32-bit, signed, and count halves
-_DEEPEST_PLAIN_SUM = 160  # beyond it, cuBLAS's float32 sums could pass the bound on our products' error
+_DEEPEST_PLAIN_SUM, _DEEPEST_COARSE_SUM = 160, 32768  # beyond them, cuBLAS's one running sum could pass our bounds
 _MOST_FLOAT64_STREAMED = 4  # columns; cuBLAS has tensor cores for more
 
 # What the models of our own kernels leave out, in microseconds and as a factor. They are fitted as in cublas.py.
@@ -34,7 +32,7 @@ def schedule_product(
         return [shallow_kernel(pending, product, as_chain(stages), result, target)]
     tail = Tail.of((*pending.shape[:-1], product.cols), product, stages, result)
     stream = streaming(pending, product, target)
-    if stream and stream.few_inputs:
+    if stream and (stream.few_inputs or must_stream(pending, product, target)):
         return _streamed(stream, tail, target)
 
     # Our kernels would waste most of each sector on rows that do not lie along memory, so those are turned first.
@@ -43,9 +41,10 @@ def schedule_product(
     if turn and stream and not (stream.is_small or stream.fills_sectors):
         return [turn, *schedule_product(turned, product, stages, result, target)]
     matrix = as_matrix(pending, product) if _may_use_cublas(product, tail, target) else None
-    if not _fits_wgmma(product, tail, target):
-        streams_slowly = turn or (product.element is Element.float64 and product.features > _MOST_FLOAT64_STREAMED)
-        if stream and (stream.is_small or not (matrix and streams_slowly)):
+    if not target.split_product or product.element is Element.float64:
+        wide_float64 = product.element is Element.float64 and product.features > _MOST_FLOAT64_STREAMED
+        cublas_reads_faster = matrix and (turn or wide_float64)
+        if stream and (stream.is_small or not cublas_reads_faster):
             return _streamed(stream, tail, target)
         return on_cublas(pending, product, tail, target)
 
@@ -74,14 +73,8 @@ def _may_use_cublas(product: Product, tail: Tail, target: Target) -> bool:
     """On Hopper, only where that is as exact as our own kernels, and fuses no less than it would on them."""
     if not target.split_product or product.element is Element.float64:
         return True
-    exact = product.element.size == 2 or product.tf32 or product.depth <= _DEEPEST_PLAIN_SUM
-    return exact and tail.branches == 1 and not tail.normalises
-
-
-def _fits_wgmma(product: Product, tail: Tail, target: Target) -> bool:
-    too_deep = product.element is Element.float32 and product.depth > DEEPEST_SPLIT_PRODUCT
-    too_long = max(tail.view.rows, product.features, product.depth) >= _TMA_LIMIT
-    return target.split_product and product.element is not Element.float64 and not too_deep and not too_long
+    deepest = _DEEPEST_COARSE_SUM if product.element.size == 2 or product.tf32 else _DEEPEST_PLAIN_SUM
+    return product.depth <= deepest and tail.branches == 1 and not tail.normalises
 
 
 def _streamed(stream: Streaming, tail: Tail, target: Target) -> list[Launch]:

@@ -10,7 +10,7 @@ from rawfuse.plan.launches import Divisor, Function, Kernel, reading
 from rawfuse.plan.memory import Tensor
 from rawfuse.plan.steps import Chain, Pending, Product, origins
 from rawfuse.plan.target import Target
-from rawfuse.plan.tiles import DEEPEST_SPLIT_PRODUCT, WARP, ceil_div, round_down_to_power_of_two, round_up
+from rawfuse.plan.tiles import DEEPEST_SPLIT_PRODUCT, LONGEST_SIDE, WARP, ceil_div, round_down_to_power_of_two, round_up
 
 _SHALLOWEST = 128  # for few columns; below it, most of the work would be adding up and storing
 _SIDE_BY_SIDE = 8  # rows
@@ -119,7 +119,7 @@ class Streaming:
 
 
 def streaming(pending: Pending, product: Product, target: Target) -> Streaming | None:
-    """None unless one of the operands has few enough rows, or the whole product is small or very deep."""
+    """None unless one of the operands has few enough rows, or the whole product is small or huge."""
     rows, cols, depth = View.last_axis(pending.shape).rows, product.features, product.depth
     choices = _WITH_TF32 if target.capability >= 80 and product.element is not Element.float64 else _WITHOUT_TF32
     # The plain warps take too few rows to fill a sector with them.
@@ -128,15 +128,20 @@ def streaming(pending: Pending, product: Product, target: Target) -> Streaming |
         if few <= choices[-1].few and (few_inputs or depth >= _SHALLOWEST):
             return _arranged(pending, product, few_inputs, next(each for each in choices if few <= each.few), target)
     # Otherwise cuBLAS costs the host twice as much, and packing costs a launch and two more passes over the input.
-    if target.split_product and product.element.size == 2:
-        return None
     packs = target.split_product and product.element is Element.float32
-    if _is_small(pending, product, choices[-1]) or (packs and depth > DEEPEST_SPLIT_PRODUCT):
+    read_as_they_are = target.split_product and product.element.size == 2
+    if must_stream(pending, product, target) or (_is_small(pending, product, choices[-1]) and not read_as_they_are):
         return _arranged(pending, product, rows <= cols, choices[-1], target)
     if packs and cols <= _NARROW and depth >= _SHALLOWEST * ceil_div(cols, choices[-1].few):
         tall = rows >= _TALL.each * target.sm_count
         return _arranged(pending, product, False, _TALL if tall else choices[-1], target)
     return None
+
+
+def must_stream(pending: Pending, product: Product, target: Target) -> bool:
+    """Whether it is too deep or too long for any other way."""
+    too_deep = target.split_product and product.element is Element.float32 and product.depth > DEEPEST_SPLIT_PRODUCT
+    return too_deep or max(View.last_axis(pending.shape).rows, product.features, product.depth) >= LONGEST_SIDE
 
 
 def _rows_lie_side_by_side(pending: Pending) -> bool:

@@ -87,10 +87,6 @@ class Tail:
         """If so, all tiles must have one height."""
         return self.ending is not None and not self.along
 
-    def without_bias(self, product: Product) -> Self:
-        """For a single Linear that has one, which is then the first stage."""
-        return self.of(self.view.shape, product, self.stages[1:], self.output)
-
     def on_tiles(self, tile_rows: int, tile_cols: int, target: Target) -> tuple[Extension, list[Launch]]:
         """With the launches that complete any partial results."""
         view, result_cols = self.view, self.view.cols // self.window
