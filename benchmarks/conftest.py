@@ -29,8 +29,13 @@ def pytest_benchmark_update_machine_info(config, machine_info):
         "Host": f"{machine_info['cpu'].get('brand_raw')}, {machine_info['cpu'].get('count')} cores",
         "Versions": ", ".join([f"Python {machine_info['python_version']}", f"CUDA {cuda}", *versions]),
         "Rates of the floor": f"{copy_rate() / 1e12:.2f} TB/s, {2 * float16_rate() / 1e12:.0f} TFLOP/s",
-        "Seed": config.getoption("--seed"),
     }
+
+
+@pytest.fixture
+def seed(request, benchmark):
+    benchmark.extra_info["seed"] = request.config.getoption("--seed")
+    return benchmark.extra_info["seed"]
 
 
 @pytest.fixture(scope="session")

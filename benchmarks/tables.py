@@ -87,11 +87,17 @@ def sweep(results):
         ways[case.ours["way"]].append(case)
     rows = [_summary(f"`{way}`", each)[:5] for way, each in ways.items()] + [_summary("All", cases)[:5]]
     closest = sorted(cases, key=lambda case: case.ratio)[:_CLOSEST_SHOWN]
-    return f"{table(['Way in', *_SUMMARY[:4]], rows)}\n\nThe least ratios:\n\n{_compared(closest)}"
+    return f"{table(['Way in', *_SUMMARY[:4]], rows)}\n\n{_seeds(cases)} The least ratios:\n\n{_compared(closest)}"
 
 
 def drawn(results):
-    return table(["Drawn", *_SUMMARY], (_summary(name, results[test]) for test, name in _DRAWN.items()))
+    rows = (_summary(name, results[test]) for test, name in _DRAWN.items())
+    return f"{table(['Drawn', *_SUMMARY], rows)}\n\n{_seeds(case for test in _DRAWN for case in results[test])}"
+
+
+def _seeds(cases):
+    seeds = sorted({case.ours["seed"] for case in cases})
+    return f"Drawn with `--seed {', '.join(map(str, seeds))}`."
 
 
 def _compared(cases):

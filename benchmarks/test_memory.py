@@ -46,18 +46,18 @@ def draw_large(seed, number):
     return randomised(rf.Sequential(*layers)), shape, draw.pick("dense", "dense", "dense", "channels-last")
 
 
-def time_drawn(benchmark, cp, request, number, dtype):
+def time_drawn(benchmark, cp, seed, number, dtype):
     """These are too many and too large to check here. The sweep checks others like them."""
-    model, shape, view = draw_large(request.config.getoption("--seed"), number)
+    model, shape, view = draw_large(seed, number)
     x = draw_input(cp, shape, dtype, view)
     time_call(benchmark, f"{model!r} on {shape}, {view}", "rawfuse", lambda: model(x), model, x)
 
 
 @pytest.mark.parametrize("number", range(DRAWS))
-def test_drawn_float32(benchmark, cp, request, number):
-    time_drawn(benchmark, cp, request, number, np.float32)
+def test_drawn_float32(benchmark, cp, seed, number):
+    time_drawn(benchmark, cp, seed, number, np.float32)
 
 
 @pytest.mark.parametrize("number", range(DRAWS))
-def test_drawn_float16(benchmark, cp, request, number):
-    time_drawn(benchmark, cp, request, number, np.float16)
+def test_drawn_float16(benchmark, cp, seed, number):
+    time_drawn(benchmark, cp, seed, number, np.float16)

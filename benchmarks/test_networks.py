@@ -19,6 +19,6 @@ def test_network(benchmark, cp, workload, contender):
 
 @pytest.mark.parametrize("contender", ["rawfuse", "torch_graph"])
 @pytest.mark.parametrize("draw", range(DRAWS))
-def test_drawn_network(benchmark, cp, request, draw, contender):
-    workload = draw_network(request.config.getoption("--seed"), draw)
+def test_drawn_network(benchmark, cp, seed, draw, contender):
+    workload = draw_network(seed, draw)
     check_and_time(benchmark, cp, workload.name, contender, *build(cp, workload))

@@ -28,8 +28,8 @@ def draw_sizes(seed, number):
 
 @pytest.mark.parametrize("contender", ["rawfuse", "torch_eager"])
 @pytest.mark.parametrize("draw", range(DRAWS))
-def test_drawn_shape(benchmark, cp, request, draw, contender):
-    rows, cols, depth = draw_sizes(request.config.getoption("--seed"), draw)
+def test_drawn_shape(benchmark, cp, seed, draw, contender):
+    rows, cols, depth = draw_sizes(seed, draw)
     np.random.seed(0)
     x = cp.random.default_rng(0).standard_normal((rows, depth), np.float32)
     check_and_time(benchmark, cp, f"Linear({depth}, {cols}) on {rows} rows", contender, Linear(depth, cols), x)

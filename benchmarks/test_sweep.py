@@ -30,8 +30,8 @@ def assert_no_worse_than_pytorch(case, x, y):
 
 @pytest.mark.parametrize("side", ["rawfuse", "torch"])
 @pytest.mark.parametrize("number", range(CASES))
-def test_sweep(benchmark, cp, request, number, side):
-    case = draw_case(request.config.getoption("--seed"), number)
+def test_sweep(benchmark, cp, seed, number, side):
+    case = draw_case(seed, number)
     x, contender = case.input(cp), WAYS[case.way][side == "torch"]
     call = CONTENDERS[contender](copy.deepcopy(case.model), x, case.precision)
     drops = any(isinstance(layer, rf.Dropout) and layer.drops for _, layer in case.model.walk())

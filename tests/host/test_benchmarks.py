@@ -32,7 +32,7 @@ def write_results(path, *cases):
             "fullname": f"benchmarks/{test}.py::{test}[{name}-{contender}]",
             "group": name,
             "stats": {"median": seconds},
-            "extra_info": known | {"contender": contender},
+            "extra_info": known | {"contender": contender, "seed": 3},
         }
         for test, name, times in cases
         for contender, seconds in times.items()
