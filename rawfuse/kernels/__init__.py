@@ -1,5 +1,5 @@
 """The CUDA sources, and the little code that turns a planned kernel into one compilable string."""
 
-from rawfuse.kernels.assemble import Assembly, assemble
+from rawfuse.kernels.assembly import Assembly, assemble
 
 __all__ = ["Assembly", "assemble"]

@@ -69,7 +69,7 @@ def test_one_model_takes_every_dtype_in_turn():
 @pytest.mark.parametrize("path", ["native", "cublas"], indirect=True)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, *HALVES])
 @pytest.mark.parametrize("view", ["dense", "transposed", "sliced", "transposed and sliced"])
-@pytest.mark.parametrize(("depth", "cols"), [(120, 136), (33, 1), (1, 77), (7, 2000)])
+@pytest.mark.parametrize(("depth", "cols"), [(120, 136), (33, 1), (1, 77), (7, 2000), (3075, 19)])
 @pytest.mark.parametrize("after", [[], [rf.SiLU()], [rf.Max(0)]], ids=repr)
 def test_a_linear_in_its_inputs_dtype_on_any_matrix(cp, path, dtype, view, depth, cols, after):
     layer, margin = rf.Linear(depth, cols), 3 * ("sliced" in view)

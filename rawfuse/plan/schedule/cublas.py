@@ -19,6 +19,7 @@ _TAIL_BYTES = 256  # down a tile's column
 _WORKSPACE_BYTES, _HOPPER_WORKSPACE_BYTES = 4 << 20, 32 << 20  # as NVIDIA advises
 _WORKSPACE_BYTES_WITH_BIAS = 1 << 20  # with more, its choice among these kernels measured up to twice as slow
 _DEEP_FLOAT64, _WIDE_FLOAT64 = 160, 32  # its kernels with a bias multiply at half the rate, which tells beyond both
+_DEEP_HALVES = 3072  # from here it often slices K, and needs room for float32 sums of each slice
 # Tensor cores are slow on unaligned rows, but with fewer features than these an aligned copy costs more.
 _FEWEST_FEATURES_TO_ALIGN_FOR, _FEWEST_FEATURES_TO_TURN_FOR = 128, 512
 
@@ -43,7 +44,8 @@ def on_cublas(pending: Pending, product: Product, tail: Tail, target: Target) ->
     workspace, bias = Scratch(_HOPPER_WORKSPACE_BYTES if target.capability >= 90 else _WORKSPACE_BYTES), None
     if (parameter := product.branches[0].bias) and _adds_bias(product, tail):
         bias = Stored(parameter, element)
-        workspace = workspace if element.size == 2 else Scratch(_WORKSPACE_BYTES_WITH_BIAS)
+        if element.size > 2 or product.depth < _DEEP_HALVES:
+            workspace = Scratch(_WORKSPACE_BYTES_WITH_BIAS)
     sums = Tensor.scratch((tail.view.rows, product.features), element)
     if tail.result and tail.result.element is element and tail.branches == 1 and not tail.pool:
         sums = replace(sums, buffer=tail.result.buffer)
@@ -99,7 +101,7 @@ def microseconds_on_cublas(matrix: Tensor, product: Product, tail: Tail) -> floa
 def _adds_bias(product: Product, tail: Tail) -> bool:
     """Fewer of its kernels can, so it does only where that spares a pass. The bias must have the result's dtype."""
     bias, element = product.branches[0].bias, product.element
-    if not bias or tail.branches > 1 or len(tail.stages) > 1:
+    if not bias or tail.branches > 1 or len(tail.stages) > 1 or _slices_slowly(product):
         return False
     slow = element is Element.float64 and product.depth > _DEEP_FLOAT64 and product.cols > _WIDE_FLOAT64
     return bias.dtype.name == element.name if element.size == 2 else not slow
@@ -107,4 +109,10 @@ def _adds_bias(product: Product, tail: Tail) -> bool:
 
 def _does_everything(product: Product, tail: Tail) -> bool:
     """If not, later stages get sums that are not rounded to 16 bits."""
-    return tail.branches == 1 and len(tail.stages) == _adds_bias(product, tail)
+    return tail.branches == 1 and len(tail.stages) == _adds_bias(product, tail) and not _slices_slowly(product)
+
+
+def _slices_slowly(product: Product) -> bool:
+    """On unaligned halves, its fast way to slice K adds the slices up in the result, so that must be float32."""
+    unaligned = product.features % 8 or (product.depth % 8 and not _wants_aligning(product))
+    return product.element.size == 2 and product.depth >= _DEEP_HALVES and bool(unaligned)
