@@ -25,6 +25,8 @@ def assert_no_worse_than_pytorch(case, x, y):
         return ((result - exact).norm() / exact.norm().clamp(1e-3 * exact.numel() ** 0.5)).item()
 
     tolerance = TOLERANCES["tf32" if case.precision == "tf32" else case.dtype.name]
+    if any(isinstance(layer, rf.Hardsigmoid | rf.Hardswish) for _, layer in case.model.walk()):
+        tolerance = max(tolerance, TOLERANCES["float32"])  # PyTorch's kernels take 1/6 in float32
     assert error(torch.from_dlpack(y)) <= 2 * error(theirs) + tolerance
 
 

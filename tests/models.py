@@ -185,6 +185,7 @@ REDUCTIONS = {
 
 # These take their input with axis 1 innermost in memory.
 CHANNELS_LAST = {
+    "two long channels, flattened": ((3, 1400, 2), lambda: [SiLU(), rf.Flatten()]),
     "small samples, channels last": ((301, 18, 9), lambda: [GroupNorm(3, 18), SiLU()]),
     "channels last": ((3, 10, 9, 9), lambda: [BatchNorm(10).eval(), rf.Dropout(seed=3), rf.PReLU(10)]),
     "groups, channels last": ((3, 60, 12, 12), lambda: [GroupNorm(6, 60), SiLU()]),

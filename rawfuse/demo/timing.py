@@ -19,7 +19,7 @@ class RestingClock:
     """Each reading waits for the device, and rests it if it has worked. Rests do not count as time."""
 
     def __init__(self) -> None:
-        self._rested = self._latest = 0.0
+        self._rested, self._latest = 0.0, time.perf_counter()
 
     def read(self) -> float:
         require("cupy").cuda.runtime.deviceSynchronize()
@@ -43,7 +43,10 @@ def seconds_per_call(call: Callable[[], object], calls: int) -> float:
 def calls_per_burst(call: Callable[[], object]) -> int:
     """Also warms `call` up."""
     call()
-    return max(3, round(_BURST_SECONDS / seconds_per_call(call, 5)))
+    calls = 3
+    while (seconds := seconds_per_call(call, calls)) * calls < _IDLE_SECONDS:  # or the wait would be much of it
+        calls *= 8
+    return max(3, round(_BURST_SECONDS / seconds))
 
 
 def median_seconds(call: Callable[[], object]) -> float:

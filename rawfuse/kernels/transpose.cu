@@ -10,21 +10,21 @@ extern "C" __global__ void __launch_bounds__(THREADS) transpose(const __grid_con
   Index number = blockIdx.x / args.tiles_across, slab = number / args.tiles_down;
   Index top = number % args.tiles_down * TILE_ROWS, left = blockIdx.x % args.tiles_across * TILE_COLS;
 
-  constexpr int ROWS_AT_ONCE = THREADS / TILE_COLS;
-  u32 r = threadIdx.x / TILE_COLS, c = threadIdx.x % TILE_COLS;
-  Index col = least(left + c, args.cols - 1);
-  auto row = [&](int i) { return slab * args.rows + least(top + r + i * ROWS_AT_ONCE, args.rows - 1); };
+  auto r = [](int i) { return threadIdx.x / TILE_COLS + i * THREADS / TILE_COLS; };
+  auto c = [](int i) { return threadIdx.x % TILE_COLS + i * THREADS % TILE_COLS; };
+  auto row = [&](int i) { return slab * args.rows + least(top + r(i), args.rows - 1); };
+  auto col = [&](int i) { return least(left + c(i), args.cols - 1); };
   Vec<1> held[EACH];
 #pragma unroll
-  for (int i = 0; i < EACH; ++i) held[i] = source<1>(args, row(i), col);
+  for (int i = 0; i < EACH; ++i) held[i] = source<1>(args, row(i), col(i));
 #pragma unroll
-  for (int i = 0; i < EACH; ++i) tile[r + i * ROWS_AT_ONCE][c] = before(held[i], args, row(i), col)[0];
+  for (int i = 0; i < EACH; ++i) tile[r(i)][c(i)] = before(held[i], args, row(i), col(i))[0];
   __syncthreads();
 
   auto corner = args.result + ((size_t(slab) * args.cols + left) * args.rows + top);
 #pragma unroll
   for (int i = 0; i < EACH; ++i) {
-    r = (threadIdx.x + i * THREADS) % TILE_ROWS, c = (threadIdx.x + i * THREADS) / TILE_ROWS;
+    u32 r = (threadIdx.x + i * THREADS) % TILE_ROWS, c = (threadIdx.x + i * THREADS) / TILE_ROWS;
     if (top + r < args.rows && left + c < args.cols) store(corner + (c * args.rows + r), splat<1>(tile[r][c]));
   }
 }

@@ -18,6 +18,7 @@ _ROOMY_THREADS_PER_SM = 768  # or 80
 _REGISTER_BYTES = 128  # of values that a thread with 64 registers keeps
 _MOST_VECTORS = 32  # loops over them are unrolled
 _MOST_PARKED_BYTES = 196 << 10  # of an SM. More would fit, but loads in flight need the L1 that it would take.
+_TINY_BATCH, _MANY_GROUPS = 24, 1 << 16  # spare room is loaded too, which tells beyond both
 _DEEPEST = 4
 _PARTS_A_THREAD = 8  # that it merges for the board
 _DRIVER_SHARED_BYTES = 1024
@@ -45,9 +46,9 @@ class Keeping:
     @classmethod
     def of(cls, pending: Pending, frame: Frame, grouping: Grouping) -> Self:
         as_stored = not pending.chain and frame.vector > 1 and frame.access(pending.source).lanes is Lanes.adjacent
-        return cls(
-            frame.vector, pending.source.element if as_stored else pending.source.element.real, grouping.spans_batch
-        )
+        element = pending.source.element if as_stored else pending.source.element.real
+        room_would_cost = grouping.group_size <= _TINY_BATCH and grouping.groups >= _MANY_GROUPS
+        return cls(frame.vector, element, grouping.spans_batch and not room_would_cost)
 
     @property
     def nbytes(self) -> int:

@@ -56,8 +56,9 @@ def transposing(pending: Pending, result: Tensor) -> Kernel | None:
     view, rows = View(shape, outer + inner, (innermost,)), math.prod(shape[axis] for axis in inner)
     if rows * view.cols < _TILE_VALUES // 4:
         return None  # a block of the map has whole slabs, so their lines stay in its cache
-    tile_cols = min(power_of_two(view.cols), max(_TILE_SIDE, _TILE_VALUES // power_of_two(rows)), _THREADS)
-    tile_rows = _TILE_VALUES * 4 // result.element.real.size // tile_cols
+    values = _TILE_VALUES * 4 // result.element.real.size
+    tile_cols = min(power_of_two(view.cols), max(_TILE_SIDE, values // power_of_two(rows)))
+    tile_rows = min(power_of_two(rows), values // tile_cols)
     tiles_down, tiles_across = ceil_div(rows, tile_rows), ceil_div(view.cols, tile_cols)
     return Kernel(
         "transpose",
