@@ -56,6 +56,9 @@ PRODUCTS = {
     "few rows in slices": ((7, 70_001), lambda: [Linear(70_001, 20), rf.ReLU()]),
     "few columns": ((1001, 515), lambda: [Bias(515), Linear(515, 10), rf.Softmax()]),
     "long rows that tiles share": ((140, 4300), lambda: [SiLU(), Linear(4300, 600)]),
+    "narrow softmax": ((3, 3000, 2), lambda: [Linear(2, 3), Bias((1, 1, 1, 3)), rf.Softmax(), Mish(), rf.Max(-1)]),
+    "narrow groups": ((9001, 20), lambda: [Linear(20, 36), GroupNorm(3, 36), rf.AvgPool1d(5), BatchNorm(7), SiLU()]),
+    "narrow and deep": ((8200, 130), lambda: [Linear(130, 7), rf.LayerNorm(7), Bias((1, 1, 7))]),
     "shallow": ((70_001, 3), lambda: [SiLU(), Linear(3, 3), Mish()]),
     "shallow and wide": ((5, 461, 16), lambda: [Linear(16, 744), Bias((461, 1)), rf.Dropout(0.2, seed=1)]),
     "shallow and odd": ((3001, 6), lambda: [Bias(6), Linear(6, 301, bias=False)]),
@@ -186,6 +189,7 @@ REDUCTIONS = {
 # These take their input with axis 1 innermost in memory.
 CHANNELS_LAST = {
     "two long channels, flattened": ((3, 1400, 2), lambda: [SiLU(), rf.Flatten()]),
+    "long channels, flattened": ((2, 300, 70), lambda: [rf.Flatten()]),
     "small samples, channels last": ((301, 18, 9), lambda: [GroupNorm(3, 18), SiLU()]),
     "channels last": ((3, 10, 9, 9), lambda: [BatchNorm(10).eval(), rf.Dropout(seed=3), rf.PReLU(10)]),
     "groups, channels last": ((3, 60, 12, 12), lambda: [GroupNorm(6, 60), SiLU()]),

@@ -3,7 +3,7 @@
 import dataclasses
 
 from rawfuse.plan import typical_target
-from rawfuse.plan.schedule import product, shallow
+from rawfuse.plan.schedule import after_sums, product, shallow
 from tests import networks, tilings
 
 _SHORT_NAMES = {"whole": "widest", "sliced": "widest, last wave sliced", "raw": "widest, raw"}
@@ -21,6 +21,7 @@ def force(monkeypatch, path, target):
     if path == "cublas":
         monkeypatch.setattr(product, "streaming", lambda *_: None)
         monkeypatch.setattr(shallow, "_LONGEST_ROW", 0)
+        monkeypatch.setattr(after_sums, "_MANY_ROWS", 256)
         return dataclasses.replace(typical_target("sm_75"), sm_count=target.sm_count)
     if path in networks.KINDS:
         networks.force(monkeypatch, path)

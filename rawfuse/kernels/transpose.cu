@@ -7,8 +7,11 @@ constexpr int EACH = TILE_ROWS * TILE_COLS / THREADS;
 extern "C" __global__ void __launch_bounds__(THREADS) transpose(const __grid_constant__ Args args) {
   __shared__ Real tile[TILE_ROWS][TILE_COLS + 1];
   follow_earlier_kernels();
-  Index number = blockIdx.x / args.tiles_across, slab = number / args.tiles_down;
-  Index top = number % args.tiles_down * TILE_ROWS, left = blockIdx.x % args.tiles_across * TILE_COLS;
+  // Blocks go along a slab's shorter side first, so that tiles which share a sector meet in L2.
+  const Divisor& first = DOWN_FIRST ? args.tiles_down : args.tiles_across;
+  const Divisor& then = DOWN_FIRST ? args.tiles_across : args.tiles_down;
+  Index inner = blockIdx.x % first, outer = blockIdx.x / first % then, slab = blockIdx.x / first / then;
+  Index top = (DOWN_FIRST ? inner : outer) * TILE_ROWS, left = (DOWN_FIRST ? outer : inner) * TILE_COLS;
 
   auto r = [](int i) { return threadIdx.x / TILE_COLS + i * THREADS / TILE_COLS; };
   auto c = [](int i) { return threadIdx.x % TILE_COLS + i * THREADS % TILE_COLS; };

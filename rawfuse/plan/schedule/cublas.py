@@ -7,15 +7,13 @@ from rawfuse.plan.addressing import View
 from rawfuse.plan.elements import VECTOR_BYTES, Element
 from rawfuse.plan.launches import Gemm, Launch
 from rawfuse.plan.memory import Scratch, Stored, Tensor
+from rawfuse.plan.schedule.after_sums import after_sums, is_narrow
 from rawfuse.plan.schedule.operands import copying_rows
-from rawfuse.plan.schedule.pointwise import schedule_map
-from rawfuse.plan.schedule.reduce import schedule_reduce
 from rawfuse.plan.schedule.tail import Tail
-from rawfuse.plan.steps import Pending, Product, Reduce, as_chain, split_tail
+from rawfuse.plan.steps import Pending, Product
 from rawfuse.plan.target import Target
 from rawfuse.plan.tiles import round_up
 
-_TAIL_BYTES = 256  # down a tile's column
 _WORKSPACE_BYTES, _HOPPER_WORKSPACE_BYTES = 4 << 20, 32 << 20  # as NVIDIA advises
 _WORKSPACE_BYTES_WITH_BIAS = 1 << 20  # with more, its choice among these kernels measured up to twice as slow
 _DEEP_FLOAT64, _WIDE_FLOAT64 = 160, 32  # its kernels with a bias multiply at half the rate, which tells beyond both
@@ -47,24 +45,11 @@ def on_cublas(pending: Pending, product: Product, tail: Tail, target: Target) ->
         if element.size > 2 or product.depth < _DEEP_HALVES:
             workspace = Scratch(_WORKSPACE_BYTES_WITH_BIAS)
     sums = Tensor.scratch((tail.view.rows, product.features), element)
-    if tail.result and tail.result.element is element and tail.branches == 1 and not tail.pool:
+    replaces = tail.is_pointwise or not (tail.branches > 1 or tail.pool or is_narrow(tail))  # each value in its place
+    if tail.result and tail.result.element is element and replaces:
         sums = replace(sums, buffer=tail.result.buffer)
     gemm = Gemm(product.layers, matrix, weight, bias, sums, workspace, product.tf32)
-    return [*launches, gemm, *([] if _does_everything(product, tail) else _after(sums, tail, target))]
-
-
-def _after(sums: Tensor, tail: Tail, target: Target) -> list[Launch]:
-    """A map or a reduction alone is faster on its own kernel than on tiles."""
-    chain, core, rest = split_tail(tail.stages)
-    shape, output = tail.view.shape, tail.output
-    if tail.branches == 1 and core is None:
-        pending = Pending(Tensor.dense(sums.buffer, shape, sums.element), chain, shape)
-        return [schedule_map(pending, Tensor.dense(output.buffer, shape, output.element))]
-    if tail.branches == 1 and isinstance(core, Reduce) and not split_tail(rest)[1]:
-        shape = (1,) * (core.rank - bool(core.split) - len(shape)) + shape  # a Bias may have added such axes
-        pending = Pending(Tensor.dense(sums.buffer, shape, sums.element), chain, shape)
-        return schedule_reduce(pending, core, as_chain(rest), output, target)
-    return tail.after_sums(sums, 1, _TAIL_BYTES // sums.element.size, target)
+    return [*launches, gemm, *([] if _does_everything(product, tail) else after_sums(sums, tail, target))]
 
 
 def as_matrix(pending: Pending, product: Product) -> Tensor | None:

@@ -64,7 +64,7 @@ def transposing(pending: Pending, result: Tensor) -> Kernel | None:
         "transpose",
         blocks=view.rows // rows * tiles_down * tiles_across,
         threads=_THREADS,
-        constants={"TILE_ROWS": tile_rows, "TILE_COLS": tile_cols},
+        constants={"TILE_ROWS": tile_rows, "TILE_COLS": tile_cols, "DOWN_FIRST": tiles_down < tiles_across},
         arguments={
             "result": result,
             "rows": rows,

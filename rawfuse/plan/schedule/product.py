@@ -5,6 +5,7 @@ import math
 from rawfuse.plan.elements import Element
 from rawfuse.plan.launches import Launch
 from rawfuse.plan.memory import Tensor
+from rawfuse.plan.schedule.after_sums import after_sums, is_narrow
 from rawfuse.plan.schedule.cublas import as_matrix, microseconds_on_cublas, on_cublas
 from rawfuse.plan.schedule.hopper import on_hopper
 from rawfuse.plan.schedule.operands import pitch_in_place, possible_forms
@@ -31,6 +32,10 @@ def schedule_product(
     if is_shallow(product, stages):
         return [shallow_kernel(pending, product, as_chain(stages), result, target)]
     tail = Tail.of((*pending.shape[:-1], product.cols), product, stages, result)
+    on_wgmma = target.split_product and product.element is not Element.float64
+    if not on_wgmma and is_shallow(product, ()):
+        sums = Tensor.scratch(tail.view.shape, product.element.real)
+        return [shallow_kernel(pending, product, (), sums, target), *after_sums(sums, tail, target)]
     stream = streaming(pending, product, target)
     if stream and (stream.few_inputs or must_stream(pending, product, target)):
         return _streamed(stream, tail, target)
@@ -41,7 +46,7 @@ def schedule_product(
     if turn and stream and not (stream.is_small or stream.fills_sectors):
         return [turn, *schedule_product(turned, product, stages, result, target)]
     matrix = as_matrix(pending, product) if _may_use_cublas(product, tail, target) else None
-    if not target.split_product or product.element is Element.float64:
+    if not on_wgmma:
         wide_float64 = product.element is Element.float64 and product.features > _MOST_FLOAT64_STREAMED
         cublas_reads_faster = matrix and (turn or wide_float64)
         if stream and (stream.is_small or not cublas_reads_faster):
@@ -82,4 +87,6 @@ def _streamed(stream: Streaming, tail: Tail, target: Target) -> list[Launch]:
         return [stream.kernel(tail.chains["after_product"], tail.result)]
     product = stream.product
     sums = Tensor.scratch((stream.slices, tail.view.rows, product.features), product.element.real)
-    return [stream.kernel((), sums), *tail.after_sums(sums, stream.slices, STRIP_ROWS, target)]
+    if stream.slices == 1 and is_narrow(tail):
+        return [stream.kernel((), sums), *after_sums(sums, tail, target)]
+    return [stream.kernel((), sums), *tail.on_sums(sums, stream.slices, STRIP_ROWS, target)]

@@ -125,7 +125,7 @@ class Tail:
             finish.append(schedule_finish(partials, chunks, 1, self.ending, target))
         return Extension(constants, arguments, functions, self.layers), finish
 
-    def after_sums(self, sums: Tensor, slices: int, tile_rows: int, target: Target) -> list[Launch]:
+    def on_sums(self, sums: Tensor, slices: int, tile_rows: int, target: Target) -> list[Launch]:
         """As a kernel of its own, on sums that lie as [slice][row][feature]."""
         tail, finish = self.on_tiles(tile_rows, self.widest_tile, target)
         across = ceil_div(self.view.cols, self.widest_tile)
