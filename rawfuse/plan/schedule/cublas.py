@@ -18,6 +18,7 @@ _WORKSPACE_BYTES, _HOPPER_WORKSPACE_BYTES = 4 << 20, 32 << 20  # as NVIDIA advis
 _WORKSPACE_BYTES_WITH_BIAS = 1 << 20  # with more, its choice among these kernels measured up to twice as slow
 _DEEP_FLOAT64, _WIDE_FLOAT64 = 160, 32  # its kernels with a bias multiply at half the rate, which tells beyond both
 _DEEP_HALVES = 3072  # from here it often slices K, and needs room for float32 sums of each slice
+_MANY_MULTIPLY_ADDS = {2: 1 << 30, 8: 1 << 29}  # by the size of a value
 # Tensor cores are slow on unaligned rows, but with fewer features than these an aligned copy costs more.
 _FEWEST_FEATURES_TO_ALIGN_FOR, _FEWEST_FEATURES_TO_TURN_FOR = 128, 512
 
@@ -25,7 +26,7 @@ _FEWEST_FEATURES_TO_ALIGN_FOR, _FEWEST_FEATURES_TO_TURN_FOR = 128, 512
 _START, _HOSTS_TIME, _AN_OPERAND_BYTE, _A_SUM_BYTE, _A_LATER_PASS, _TILE = 8.0, 16.0, 3e-7, 6e-7, 2.8e-6, 64
 # By the bytes that all rows are aligned to.
 _A_MULTIPLY_ADD = {"half": {2: 2e-8, 4: 9e-9, 8: 9e-9, 16: 2e-9}, "tf32": {4: 1.9e-8, 8: 1.9e-8, 16: 4.4e-9}}
-_A_FLOAT32_MULTIPLY_ADD = 3.5e-8
+_A_FLOAT32_MULTIPLY_ADD, _COPYING_A_VALUE = 3.5e-8, 3e-6
 
 
 def on_cublas(pending: Pending, product: Product, tail: Tail, target: Target) -> list[Launch]:
@@ -72,32 +73,37 @@ def _wants_aligning(product: Product) -> bool:
     return product.element.size == 2 and features >= _FEWEST_FEATURES_TO_ALIGN_FOR and features % 8 == 0
 
 
-def microseconds_on_cublas(matrix: Tensor, product: Product, tail: Tail) -> float:
-    """For an input that it reads in place, in any dtype but float64."""
+def microseconds_on_cublas(matrix: Tensor | None, product: Product, tail: Tail) -> float:
+    """In any dtype but float64. With no `matrix` to read in place, the input is copied."""
     rows, size, later = tail.view.rows, product.element.size, not _does_everything(product, tail)
-    alignment = math.gcd(matrix.alignment, product.depth * size, product.features * size)
+    alignment = math.gcd(matrix.alignment if matrix else VECTOR_BYTES, product.depth * size, product.features * size)
     rates = _A_MULTIPLY_ADD.get("half" if size == 2 else "tf32" if product.tf32 else "", {})
     time = _START + (rows + product.features) * product.depth * size * _AN_OPERAND_BYTE
     time += rows * product.features * (size * _A_SUM_BYTE + later * _A_LATER_PASS)
     time += rows * product.depth * round_up(product.features, _TILE) * rates.get(alignment, _A_FLOAT32_MULTIPLY_ADD)
-    return max(time, _HOSTS_TIME)
+    return max(time + (0 if matrix else rows * product.depth * _COPYING_A_VALUE), _HOSTS_TIME)
 
 
 def _adds_bias(product: Product, tail: Tail) -> bool:
     """Fewer of its kernels can, so it does only where that spares a pass. The bias must have the result's dtype."""
     bias, element = product.branches[0].bias, product.element
-    if not bias or tail.branches > 1 or len(tail.stages) > 1 or _slices_slowly(product):
+    if not bias or tail.branches > 1 or len(tail.stages) > 1 or _slices_slowly(product, tail):
         return False
     slow = element is Element.float64 and product.depth > _DEEP_FLOAT64 and product.cols > _WIDE_FLOAT64
-    return bias.dtype.name == element.name if element.size == 2 else not slow
+    return bias.dtype.name == element.name if element.size == 2 else not (slow and _is_long(product, tail))
 
 
 def _does_everything(product: Product, tail: Tail) -> bool:
     """If not, later stages get sums that are not rounded to 16 bits."""
-    return tail.branches == 1 and len(tail.stages) == _adds_bias(product, tail) and not _slices_slowly(product)
+    return tail.branches == 1 and len(tail.stages) == _adds_bias(product, tail) and not _slices_slowly(product, tail)
 
 
-def _slices_slowly(product: Product) -> bool:
+def _slices_slowly(product: Product, tail: Tail) -> bool:
     """On unaligned halves, its fast way to slice K adds the slices up in the result, so that must be float32."""
     unaligned = product.features % 8 or (product.depth % 8 and not _wants_aligning(product))
-    return product.element.size == 2 and product.depth >= _DEEP_HALVES and bool(unaligned)
+    return product.element.size == 2 and product.depth >= _DEEP_HALVES and bool(unaligned) and _is_long(product, tail)
+
+
+def _is_long(product: Product, tail: Tail) -> bool:
+    """Whether a faster kernel could pay for one more launch."""
+    return tail.view.rows * product.depth * product.features >= _MANY_MULTIPLY_ADDS[product.element.size]

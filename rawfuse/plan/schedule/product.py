@@ -45,7 +45,7 @@ def schedule_product(
     turn = transposing(pending, turned.source)
     if turn and stream and not (stream.is_small or stream.fills_sectors):
         return [turn, *schedule_product(turned, product, stages, result, target)]
-    matrix = as_matrix(pending, product) if _may_use_cublas(product, tail, target) else None
+    matrix = as_matrix(pending, product)
     if not on_wgmma:
         wide_float64 = product.element is Element.float64 and product.features > _MOST_FLOAT64_STREAMED
         cublas_reads_faster = matrix and (turn or wide_float64)
@@ -58,7 +58,8 @@ def schedule_product(
     padded = not (tiling.form.scaled or pitch_in_place(rows, product))
     copying = math.prod(pending.shape) * (_TURNING_A_VALUE * bool(turn) + _PADDING_A_VALUE * padded)
     tiled, streamed = tiling.microseconds() + copying, stream.microseconds() if stream else math.inf
-    if matrix and microseconds_on_cublas(matrix, product, tail) < _at_worst(min(tiled, streamed), product, tail):
+    ours = _at_worst(min(tiled, streamed), product, tail)
+    if _may_use_cublas(pending, product, tail) and microseconds_on_cublas(matrix, product, tail) < ours:
         return on_cublas(pending, product, tail, target)
     if stream and streamed <= tiled:
         return _streamed(stream, tail, target)
@@ -74,12 +75,10 @@ def _at_worst(microseconds: float, product: Product, tail: Tail) -> float:
     return _SLACK * microseconds + storing + beyond_reading * (0 if fuses else _DOUBT)
 
 
-def _may_use_cublas(product: Product, tail: Tail, target: Target) -> bool:
-    """On Hopper, only where that is as exact as our own kernels, and fuses no less than it would on them."""
-    if not target.split_product or product.element is Element.float64:
-        return True
+def _may_use_cublas(pending: Pending, product: Product, tail: Tail) -> bool:
+    """Beside our Hopper kernel, only where it is as exact, and little fusion is lost."""
     deepest = _DEEPEST_COARSE_SUM if product.element.size == 2 or product.tf32 else _DEEPEST_PLAIN_SUM
-    return product.depth <= deepest and tail.branches == 1 and not tail.normalises
+    return product.depth <= deepest and tail.branches == 1 and not tail.normalises and not pending.chain
 
 
 def _streamed(stream: Streaming, tail: Tail, target: Target) -> list[Launch]:
