@@ -118,7 +118,7 @@ def test_100_000_calls_with_changing_batch_sizes_do_not_grow(cp, batch_norm):
     sizes = np.arange(300, 700)  # more than a model keeps plans for
 
     def memory_after(batches):
-        for rows in batches.tolist():
+        for rows in batches:
             model(x[:rows])
         cp.cuda.Device().synchronize()
         gc.collect()
@@ -129,8 +129,10 @@ def test_100_000_calls_with_changing_batch_sizes_do_not_grow(cp, batch_norm):
             generator.random(calls) < 0.02, generator.choice(sizes, calls), generator.choice(sizes[::8], calls)
         )
 
-    used, held, host = memory_after(np.concatenate([np.repeat(sizes[::-1], 4), drawn(20_000)]))
-    later_used, later_held, later_host = memory_after(drawn(100_000))
+    # Drawn beforehand and kept as arrays, since as a list they would themselves take 4 MB.
+    warming, later = np.concatenate([np.repeat(sizes[::-1], 4), drawn(20_000)]), drawn(100_000)
+    used, held, host = memory_after(warming)
+    later_used, later_held, later_host = memory_after(later)
     assert later_used <= used
     assert later_held <= held
     assert later_host - host < 4 << 20  # one leaked tuple a call would be more
