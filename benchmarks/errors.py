@@ -17,7 +17,7 @@ DISTRIBUTIONS = {
         generator.standard_normal(shape) * 10 ** (12 * generator.random(shape) - 6)
     ),
 }
-LAYERS = [1, 4, 16, 64]
+LAYERS = [4, 16, 64]
 
 
 def errors(weights, x):

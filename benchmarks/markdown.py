@@ -20,7 +20,7 @@ def ratio(value):
 
 
 def error(value):
-    return "" if value is None else f"{value:.1e}".replace("e-0", "e-")
+    return "" if value is None else f"{value:.1e}".replace("e-0", "e-") if value else "0"
 
 
 def shape(sizes):
