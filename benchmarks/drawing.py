@@ -25,8 +25,8 @@ class Draw:
         """As often odd as round."""
         return about // 8 * 8 if about > 8 and self.pick(False, True) else max(about, 2)
 
-    def shape(self, values, least_rank=2):
-        shares = self.generator.dirichlet(np.ones(self.generator.integers(least_rank, 6)))
+    def shape(self, values):
+        shares = self.generator.dirichlet(np.ones(self.generator.integers(2, 6)))
         return tuple(self.length(round(values**share)) for share in shares)
 
     def rows(self, values):

@@ -59,13 +59,14 @@ def draw_case(seed, number):
         if len(result) < 2 or layers[-1].gives_indices:
             break
         kinds = list(draw.pick(FORMULAS, FORMULAS, CORES, [rf.Linear]))
-        layers += [layer for layer in [draw_layer(draw, result, kinds)] if layer is not None]
+        if (layer := draw_layer(draw, result, kinds)) is not None:
+            layers.append(layer)
 
     model = randomised(layers[0] if way == "bare" else rf.Sequential(*layers)).train(draw.pick(False, True))
     dtype = np.dtype(draw.pick(*_DTYPES))
-    for _, layer in model.walk():
-        for name in layer.held if isinstance(layer, rf.Linear) else ():
+    linears = [layer for _, layer in model.walk() if isinstance(layer, rf.Linear)]
+    for layer in linears:
+        for name in layer.held:
             setattr(layer, name, getattr(layer, name).astype(dtype))  # as a checkpoint for PyTorch in that dtype has
-    multiplies = dtype == np.float32 and any(isinstance(layer, rf.Linear) for _, layer in model.walk())
-    precision = draw.pick("float32", "float32", "tf32") if multiplies else "float32"
+    precision = draw.pick("float32", "float32", "tf32") if linears and dtype == np.float32 else "float32"
     return Case(way, model, shape, dtype, draw.pick(*_VIEWS), precision)

@@ -6,6 +6,8 @@ from benchmarks.markdown import duration, error, ratio, shape, table
 
 _LEVEL = 1 / 1.05  # a lower ratio is more than 5% slower
 _CLOSEST_SHOWN = 5
+_PYTORCH_COLUMNS = ["Cases", "Mean ratio", "Worst", "Over 5% slower"]
+_FLOOR_COLUMNS = ["Mean floor / time", "At 80% or more"]
 _DRAWN = {
     "test_drawn_shape": "Shapes of Linear, against eager PyTorch",
     "test_drawn_network": "Networks, against PyTorch's graph",
@@ -67,17 +69,16 @@ def memory(results):
     return _workloads(results["test_listed"])
 
 
-def _summary(name, cases):
-    ratios, shares = [case.ratio for case in cases if case.ratio], [case.share_of_floor for case in cases]
-    compared = (
-        (ratio(geometric_mean(ratios)), ratio(min(ratios)), sum(each < _LEVEL for each in ratios))
-        if ratios
-        else [""] * 3
-    )
-    return name, len(cases), *compared, f"{geometric_mean(shares):.0%}", sum(share >= 0.8 for share in shares)
+def _against_pytorch(cases):
+    ratios = [case.ratio for case in cases if case.ratio]
+    if not ratios:
+        return len(cases), "", "", ""
+    return len(cases), ratio(geometric_mean(ratios)), ratio(min(ratios)), sum(each < _LEVEL for each in ratios)
 
 
-_SUMMARY = ["Cases", "Mean ratio", "Worst", "Over 5% slower", "Mean floor / time", "At 80% or more"]
+def _against_floor(cases):
+    shares = [case.share_of_floor for case in cases]
+    return f"{geometric_mean(shares):.0%}", sum(share >= 0.8 for share in shares)
 
 
 def sweep(results):
@@ -85,14 +86,15 @@ def sweep(results):
     ways = {case.ours["way"]: [] for case in cases}
     for case in cases:
         ways[case.ours["way"]].append(case)
-    rows = [_summary(f"`{way}`", each)[:5] for way, each in ways.items()] + [_summary("All", cases)[:5]]
+    rows = [(f"`{way}`", *_against_pytorch(each)) for way, each in ways.items()] + [("All", *_against_pytorch(cases))]
     closest = sorted(cases, key=lambda case: case.ratio)[:_CLOSEST_SHOWN]
-    return f"{table(['Way in', *_SUMMARY[:4]], rows)}\n\n{_seeds(cases)} The least ratios:\n\n{_compared(closest)}"
+    return f"{table(['Way in', *_PYTORCH_COLUMNS], rows)}\n\n{_seeds(cases)} The least ratios:\n\n{_compared(closest)}"
 
 
 def drawn(results):
-    rows = (_summary(name, results[test]) for test, name in _DRAWN.items())
-    return f"{table(['Drawn', *_SUMMARY], rows)}\n\n{_seeds(case for test in _DRAWN for case in results[test])}"
+    rows = ((name, *_against_pytorch(results[test]), *_against_floor(results[test])) for test, name in _DRAWN.items())
+    columns = ["Drawn", *_PYTORCH_COLUMNS, *_FLOOR_COLUMNS]
+    return f"{table(columns, rows)}\n\n{_seeds(case for test in _DRAWN for case in results[test])}"
 
 
 def _seeds(cases):
